@@ -1,0 +1,148 @@
+//! A database that belongs to one test, and is dropped with it.
+
+use std::io::{Seek, Write};
+use std::process::Command;
+
+use anyhow::Result;
+use tempfile::TempDir;
+use url::Url;
+
+use crate::{Connection, Engine, Servers, Snapshot, run_tool, unique_name};
+
+pub struct Database {
+    pub engine: Engine,
+    pub name: String,
+    /// Signs in with every privilege.
+    pub url: Url,
+    place: Place,
+}
+
+enum Place {
+    Server(Url),
+    Folder { _removed_on_drop: TempDir },
+}
+
+impl Database {
+    pub fn new(engine: Engine) -> Result<Self> {
+        Self::on(&Servers::shared(), engine)
+    }
+
+    pub fn on(servers: &Servers, engine: Engine) -> Result<Self> {
+        if engine != Engine::Sqlite {
+            let variable = format!("DRUMLIN_TEST_{}_URL", engine.name().to_uppercase());
+            return Self::create(engine, servers.export(&variable)?.parse()?, "");
+        }
+        let (name, folder) = (unique_name("test"), TempDir::with_prefix("drumlin-sqlite.")?);
+        let file = folder.path().join(&name).with_extension("db");
+        std::fs::File::create(&file)?;
+        let url = format!("sqlite://{}", file.display()).parse()?;
+        Ok(Self { engine, name, url, place: Place::Folder { _removed_on_drop: folder } })
+    }
+
+    /// A copy of a PostgreSQL database's files, which is much quicker than loading it again.
+    pub fn copy(&self) -> Result<Self> {
+        let (Engine::Postgres, Place::Server(server)) = (self.engine, &self.place) else {
+            anyhow::bail!("only PostgreSQL copies a database");
+        };
+        Self::create(self.engine, server.clone(), &format!("TEMPLATE {} STRATEGY FILE_COPY", self.name))
+    }
+
+    fn create(engine: Engine, server: Url, options: &str) -> Result<Self> {
+        let name = unique_name("test");
+        Connection::open(engine, server.as_str())?.execute(&format!("CREATE DATABASE {name} {options}"))?;
+        let url = server.join(&name)?;
+        Ok(Self { engine, name, url, place: Place::Server(server) })
+    }
+
+    /// A session of its own, for transactions and for many statements in a row.
+    pub fn connect(&self) -> Result<Connection> {
+        Connection::open(self.engine, self.url.as_str())
+    }
+
+    pub fn execute(&self, sql: &str) -> Result<u64> {
+        self.connect()?.execute(sql)
+    }
+
+    pub fn count(&self, from: &str) -> Result<u64> {
+        self.connect()?.count(from)
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Snapshot::take(self)
+    }
+
+    /// Runs the text of a SQL file through the engine's own client, which knows `DELIMITER` and `\copy`.
+    pub fn run_script(&self, script: &str) -> Result<()> {
+        let mut client = match self.engine {
+            Engine::Sqlite => return self.execute(script).map(drop),
+            Engine::Postgres => {
+                let mut psql = Command::new("psql");
+                psql.args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", self.url.as_str()]);
+                psql.env("PGCLIENTENCODING", "UTF8");
+                psql
+            }
+            Engine::MySql => {
+                let mut mysql = Command::new("mysql");
+                mysql.args([
+                    "--no-defaults",
+                    "--default-character-set=utf8mb4",
+                    "--host=127.0.0.1",
+                    &self.name,
+                ]);
+                mysql.args(self.mysql_login());
+                mysql
+            }
+        };
+        let mut input = tempfile::tempfile()?;
+        input.write_all(script.as_bytes())?;
+        input.rewind()?;
+        run_tool(client.stdin(input)).map(drop)
+    }
+
+    /// The options by which MySQL's command-line tools sign in.
+    pub fn mysql_login(&self) -> [String; 3] {
+        [
+            format!("--port={}", self.url.port().unwrap_or_default()),
+            format!("--user={}", self.url.username()),
+            format!("--password={}", self.url.password().unwrap_or_default()),
+        ]
+    }
+
+    /// Makes this database's one extra account, with `privileges` on its tables, and returns its URL.
+    pub fn account(&self, privileges: &str) -> Result<Url> {
+        let (name, password) = (&self.name, unique_name("secret"));
+        self.execute(&match self.engine {
+            Engine::Postgres => format!(
+                "CREATE USER {name} PASSWORD '{password}';
+                 GRANT CREATE ON SCHEMA public TO {name};
+                 GRANT {privileges} ON ALL TABLES IN SCHEMA public TO {name}"
+            ),
+            Engine::MySql => format!(
+                "CREATE USER {name} IDENTIFIED BY '{password}'; GRANT CREATE, {privileges} ON {name}.* TO {name}"
+            ),
+            Engine::Sqlite => anyhow::bail!("SQLite has no accounts"),
+        })?;
+        Ok(self.url_as(name, &password))
+    }
+
+    pub fn url_as(&self, user: &str, password: &str) -> Url {
+        let mut url = self.url.clone();
+        url.set_username(user).and_then(|()| url.set_password(Some(password))).expect("a server's URL");
+        url
+    }
+
+    fn remove_from(&self, server: &Url) -> Result<u64> {
+        let mut connection = Connection::open(self.engine, server.as_str())?;
+        let force = if self.engine == Engine::Postgres { "WITH (FORCE)" } else { "" };
+        connection.execute(&format!("DROP DATABASE {} {force}", self.name))?;
+        connection.execute(&format!("DROP USER IF EXISTS {}", self.name))
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        if let Place::Server(server) = &self.place {
+            self.remove_from(server).ok();
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Drives the `drumlin` binary from outside, against real servers. It shares no code with the product, so
+//! that a mistake there cannot hide itself here.
+
+mod connection;
+mod database;
+mod engine;
+pub mod fixtures;
+mod oracle;
+mod process;
+mod project;
+mod report;
+mod servers;
+mod snapshot;
+mod store;
+mod support;
+
+pub use connection::{Connection, Row};
+pub use database::Database;
+pub use engine::Engine;
+pub use nix::sys::signal::Signal;
+pub use oracle::{Counts, Oracle, Selection};
+pub use process::{Invocation, Outcome, Process};
+pub use project::{Gate, Project};
+pub use report::{Report, State, Stayed, Verification};
+pub use servers::Servers;
+pub use snapshot::Snapshot;
+pub use store::{Archive, Store, StoreKind, duckdb};
+pub use support::{run_tool, unique_name, wait_for};

@@ -1,0 +1,186 @@
+//! A user's working folder: a job file with one job, a store, and a `DRUMLIN_HOME`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use crate::{
+    Archive, Database, Invocation, Process, Report, Servers, State, Store, StoreKind, run_tool, unique_name,
+    wait_for,
+};
+
+pub struct Project {
+    /// Unique, because workflow ids are made from it and tests share a Temporal server.
+    pub job: String,
+    pub store: Store,
+    folder: TempDir,
+    variables: Vec<(String, String)>,
+}
+
+impl Project {
+    /// `settings` are the job's lines of TOML, other than `kind`, `source` and `to`.
+    pub fn new(source: &Database, store: StoreKind, settings: &str) -> Result<Self> {
+        Self::on(&Servers::shared(), source, store, settings)
+    }
+
+    pub fn on(servers: &Servers, source: &Database, store: StoreKind, settings: &str) -> Result<Self> {
+        let mut project = Self::empty(servers, store)?;
+        project.variables.push(("SOURCE_URL".into(), source.url.to_string()));
+        project.write_job(settings)?;
+        Ok(project)
+    }
+
+    /// With no job file.
+    pub fn empty(servers: &Servers, store: StoreKind) -> Result<Self> {
+        let mut variables = servers.aws_variables()?;
+        variables.push(("TEMPORAL_ADDRESS".into(), servers.export("DRUMLIN_TEST_TEMPORAL_ADDRESS")?.into()));
+        let folder = TempDir::with_prefix("drumlin-project.")?;
+        Ok(Self { job: unique_name("job"), store: Store::new(servers, store)?, folder, variables })
+    }
+
+    /// Leaves the commands to start a Temporal server of their own, which takes a little longer.
+    pub fn with_embedded_temporal(mut self) -> Self {
+        self.variables.retain(|(name, _)| name != "TEMPORAL_ADDRESS");
+        self
+    }
+
+    pub fn write_job(&self, settings: &str) -> Result<()> {
+        let connections =
+            format!("[connections]\nsource = \"${{SOURCE_URL}}\"\nlake = {:?}\n", self.store.url());
+        let job = format!("[jobs.{}]\nkind = \"archive\"\nsource = \"source\"\nto = \"lake\"\n", self.job);
+        Ok(fs::write(self.job_file(), format!("{connections}\n{job}{settings}\n"))?)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn job_file(&self) -> PathBuf {
+        self.path().join("drumlin.toml")
+    }
+
+    /// A command such as `run JOB --yes`, in which `JOB` stands for this project's job. It gets `--json`.
+    pub fn drumlin(&self, arguments: &str) -> Invocation {
+        let mut command = Command::new(binary());
+        command.args(arguments.split_whitespace().map(|word| if word == "JOB" { &self.job } else { word }));
+        // The developer's own AWS and Temporal profiles must not reach the command.
+        let inherited = ["PATH", "TMPDIR", "RUST_LOG", "RUST_BACKTRACE"];
+        command.env_clear().envs(std::env::vars().filter(|(name, _)| inherited.contains(&name.as_str())));
+        command
+            .env("HOME", self.path())
+            .env("DRUMLIN_HOME", self.home())
+            .envs(self.variables.iter().cloned());
+        command.current_dir(self.path());
+        Invocation::new(command)
+    }
+
+    pub fn run(&self) -> Invocation {
+        self.drumlin("run JOB --yes")
+    }
+
+    /// Starts the run for workers to carry, as soon as one of them polls.
+    pub fn detach(&self, worker: &mut Process) -> Result<Report> {
+        wait_for("a worker to poll", || {
+            worker.ensure_running()?;
+            let outcome = self.drumlin("run JOB --yes --detach").output()?;
+            let too_early = !outcome.status.success() && outcome.stderr.contains("drumlin worker");
+            (!too_early).then(|| outcome.report()).transpose()
+        })
+    }
+
+    pub fn status(&self) -> Result<Report> {
+        self.drumlin("status JOB").output()?.json()
+    }
+
+    pub fn wait_until(&self, states: &[State]) -> Result<Report> {
+        wait_for(&format!("the run to be {states:?}"), || {
+            let report = self.status()?;
+            let reached = states.contains(&report.state);
+            let ended = matches!(report.state, State::Done | State::Cancelled | State::Failed);
+            ensure!(reached || !ended, "expected {states:?}, but the run ended: {report:?}");
+            Ok(reached.then_some(report))
+        })
+    }
+
+    pub fn archive(&self) -> Result<Archive> {
+        self.store.archive(&self.job)
+    }
+
+    pub fn gate(&self, failpoint: &str) -> Gate {
+        Gate { failpoint: failpoint.to_owned(), path: self.path().join(unique_name("gate")) }
+    }
+
+    /// The embedded Temporal server, if it is running.
+    pub fn embedded_server(&self) -> Option<Pid> {
+        let record = fs::read(self.home().join("temporal/server.json")).ok()?;
+        let pid = serde_json::from_slice::<serde_json::Value>(&record).ok()?["pid"].as_i64()?;
+        // The record may be stale, and its id another program's by now.
+        let arguments =
+            run_tool(Command::new("ps").args(["-ww", "-o", "args=", "-p", &pid.to_string()])).ok()?;
+        arguments.contains(self.path().to_str()?).then_some(Pid::from_raw(pid.try_into().ok()?))
+    }
+
+    pub fn kill_embedded_server(&self) -> Result<()> {
+        kill(self.embedded_server().context("the embedded server is not running")?, Signal::SIGKILL)?;
+        self.wait_for_embedded_server_to_end()
+    }
+
+    pub fn wait_for_embedded_server_to_end(&self) -> Result<()> {
+        wait_for("the embedded server to end", || Ok(self.embedded_server().is_none().then_some(())))
+    }
+
+    fn home(&self) -> PathBuf {
+        self.path().join("home")
+    }
+}
+
+impl Drop for Project {
+    fn drop(&mut self) {
+        self.kill_embedded_server().ok();
+    }
+}
+
+/// Cargo puts binaries side by side, and tests in `deps` below them.
+fn binary() -> PathBuf {
+    let this = std::env::current_exe().expect("the program has a path");
+    let folder = this.ancestors().skip(1).find(|folder| !folder.ends_with("deps"));
+    folder.expect("the program is in a folder").join("drumlin")
+}
+
+/// Holds a command at a failpoint until the test opens it, so that no test depends on timing.
+pub struct Gate {
+    failpoint: String,
+    path: PathBuf,
+}
+
+impl Gate {
+    /// Starts the command, and returns once it stands at the gate.
+    pub fn hold(&self, invocation: Invocation) -> Result<Process> {
+        let mut process = invocation.failpoints(self).spawn()?;
+        self.wait_for(&mut process)?;
+        Ok(process)
+    }
+
+    pub fn wait_for(&self, process: &mut Process) -> Result<()> {
+        wait_for(&self.failpoint, || process.ensure_running().map(|()| self.is_reached().then_some(())))
+    }
+
+    pub fn is_reached(&self) -> bool {
+        self.path.with_extension("reached").exists()
+    }
+
+    pub fn open(&self) -> Result<()> {
+        Ok(fs::write(&self.path, "")?)
+    }
+}
+
+impl fmt::Display for Gate {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}=wait({})", self.failpoint, self.path.display())
+    }
+}

@@ -1,0 +1,79 @@
+//! The servers that `scripts/servers` runs.
+
+use std::collections::BTreeMap;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use crate::run_tool;
+
+pub struct Servers {
+    exports: BTreeMap<String, String>,
+    private_folder: Option<TempDir>,
+}
+
+impl Servers {
+    /// The servers that all tests use. None may stop them.
+    pub fn shared() -> Self {
+        Self { exports: std::env::vars().collect(), private_folder: None }
+    }
+
+    /// Starts the named servers for the caller alone, until dropped. The others stay shared.
+    pub fn private(names: &[&str]) -> Result<Self> {
+        let folder = TempDir::with_prefix("drumlin-servers.")?;
+        // Under root, the databases run as another user.
+        std::fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
+        let mut servers = Self::shared();
+        servers.private_folder = Some(folder);
+        let printed = servers.control("up", names)?;
+        let exports = printed.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
+        servers.exports.extend(exports.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        Ok(servers)
+    }
+
+    /// Starts a stopped server again, with its data and on its port.
+    pub fn start(&self, name: &str) -> Result<()> {
+        self.control("up", &[name]).map(drop)
+    }
+
+    pub fn stop(&self, name: &str) -> Result<()> {
+        self.control("down", &[name]).map(drop)
+    }
+
+    pub fn kill(&self, name: &str) -> Result<()> {
+        self.control("kill", &[name]).map(drop)
+    }
+
+    pub(crate) fn export(&self, name: &str) -> Result<&str> {
+        let value = self.exports.get(name).map(String::as_str);
+        value.with_context(|| {
+            format!("{name} is not set: use scripts/test, or the exports of scripts/servers")
+        })
+    }
+
+    /// What an AWS client needs to reach MinIO, and nothing else.
+    pub(crate) fn aws_variables(&self) -> Result<Vec<(String, String)>> {
+        ["ENDPOINT_URL", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "REGION", "EC2_METADATA_DISABLED"]
+            .map(|suffix| format!("AWS_{suffix}"))
+            .into_iter()
+            .map(|name| self.export(&name).map(|value| (name, value.to_owned())))
+            .collect()
+    }
+
+    fn control(&self, action: &str, names: &[&str]) -> Result<String> {
+        let folder = self.private_folder.as_ref().context("only private servers may be controlled")?;
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/servers");
+        run_tool(Command::new(script).arg(action).arg(folder.path()).args(names))
+    }
+}
+
+impl Drop for Servers {
+    fn drop(&mut self) {
+        if self.private_folder.is_some() {
+            self.control("kill", &[]).ok();
+        }
+    }
+}

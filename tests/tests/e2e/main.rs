@@ -1,0 +1,34 @@
+//! End-to-end tests, in one binary so that they link once.
+
+/// Makes a module with one test for each named list of arguments to the function of the same name.
+macro_rules! cases {
+    ($test:ident { $($case:ident: ($($argument:expr),*)),+ $(,)? }) => {
+        mod $test {
+            use super::*;
+            $(#[test]
+            fn $case() -> anyhow::Result<()> {
+                $test($($argument),*)
+            })+
+        }
+    };
+}
+
+macro_rules! on_every_engine {
+    ($test:ident) => {
+        cases!($test { postgres: (Engine::Postgres), mysql: (Engine::MySql), sqlite: (Engine::Sqlite) });
+    };
+}
+
+macro_rules! on_both_servers {
+    ($test:ident) => {
+        cases!($test { postgres: (Engine::Postgres), mysql: (Engine::MySql) });
+    };
+}
+
+mod archive;
+mod control;
+mod crashes;
+mod embedded;
+mod errors;
+mod harness;
+mod workers;
