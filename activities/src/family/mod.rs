@@ -1,0 +1,9 @@
+//! Families: the rows that followed relations connect, which leave together or stay together.
+
+mod gather;
+mod graph;
+mod hop;
+
+pub use gather::{Gatherer, Locking};
+pub use graph::{Families, Family, Member, Stay};
+pub use hop::{is_exact, referred_values};

@@ -1,0 +1,239 @@
+//! One job's folder on a store.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+
+use anyhow::Result;
+use drumlin_proto::{DataFile, Draft, Fault, FaultKind, Manifest, SourceIdentity};
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::FORMAT_VERSION;
+use super::names::{ManifestName, sequence_of};
+use super::reader::checksum;
+use super::writer::Written;
+use crate::fault::is_damage;
+use crate::store::{Store, StoreAddress};
+
+pub const FILES_AT_ONCE: usize = 4;
+
+const OWN: &str = "_drumlin/";
+const MANIFESTS: &str = "_drumlin/manifests/";
+const SOURCES: &str = "_drumlin/sources/";
+const STAGING: &str = "_drumlin/staging/";
+const DRAFT: &str = "draft.pb";
+const DELETING: &str = "deleting.json";
+
+/// A JSON document that can tell when it has been damaged.
+#[derive(Serialize, Deserialize)]
+struct Envelope {
+    checksum: String,
+    body: Box<RawValue>,
+}
+
+fn checksum_of(bytes: &[u8]) -> String {
+    format!("{:032x}", xxh3_128(bytes))
+}
+
+pub struct Archive {
+    pub store: Store,
+}
+
+impl Archive {
+    pub async fn open(address: &StoreAddress, job: &str) -> Result<Self> {
+        Ok(Self { store: Store::open(address, job).await? })
+    }
+
+    fn damaged(&self, key: &str, how: &str) -> Fault {
+        FaultKind::Damaged.because(format!("{}/{key} {how}", self.store.location()))
+    }
+
+    async fn read_document<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let Some(bytes) = self.store.read(key).await? else { return Ok(None) };
+        let envelope = serde_json::from_slice::<Envelope>(&bytes).ok();
+        let intact =
+            envelope.filter(|envelope| envelope.checksum == checksum_of(envelope.body.get().as_bytes()));
+        let intact = intact.ok_or_else(|| self.damaged(key, "does not match its own checksum"))?;
+        Ok(Some(serde_json::from_str(intact.body.get())?))
+    }
+
+    /// Returns what the store holds afterwards, which is another writer's if that came first.
+    async fn create_document<T: Serialize + DeserializeOwned>(&self, key: &str, document: &T) -> Result<T> {
+        let body = RawValue::from_string(serde_json::to_string_pretty(document)?)?;
+        let envelope = Envelope { checksum: checksum_of(body.get().as_bytes()), body };
+        let ours = self.store.write(key, &serde_json::to_vec(&envelope)?).await?;
+        if let Ok(Some(stored)) = self.read_document(key).await {
+            return Ok(stored);
+        }
+        match self.read_document(key).await {
+            Ok(Some(stored)) => return Ok(stored),
+            // Damaged on the way in: nobody can have acted on it, so it may be written again.
+            Err(error) if ours && is_damage(&error) => self.store.remove(key).await?,
+            Err(error) => return Err(error),
+            Ok(None) => {}
+        }
+        Err(FaultKind::Transient.because(self.damaged(key, "was not stored as written").message).into())
+    }
+
+    /// The newest generation of each segment's manifest, oldest segment first.
+    pub async fn live_manifests(&self) -> Result<Vec<ManifestName>> {
+        let names: BTreeSet<_> =
+            self.store.list(MANIFESTS).await?.iter().filter_map(|name| ManifestName::parse(name)).collect();
+        let newest: BTreeMap<_, _> = names.into_iter().map(|name| (name.segment.clone(), name)).collect();
+        Ok(newest.into_values().collect())
+    }
+
+    pub async fn manifest(&self, name: &ManifestName) -> Result<Option<Manifest>> {
+        let key = format!("{MANIFESTS}{name}");
+        match self.read_document::<Manifest>(&key).await? {
+            Some(manifest) if manifest.format_version > FORMAT_VERSION => Err(FaultKind::Blocked
+                .because(format!(
+                    "{key} has format version {}; upgrade Drumlin to read it",
+                    manifest.format_version
+                ))
+                .into()),
+            manifest => Ok(manifest),
+        }
+    }
+
+    pub async fn existing_manifest(&self, name: &ManifestName) -> Result<Manifest> {
+        Ok(self
+            .manifest(name)
+            .await?
+            .ok_or_else(|| self.damaged(&format!("{MANIFESTS}{name}"), "is missing"))?)
+    }
+
+    /// The first manifest under a name wins, and is returned.
+    pub async fn seal(&self, name: &ManifestName, manifest: &Manifest) -> Result<Manifest> {
+        self.create_document(&format!("{MANIFESTS}{name}"), manifest).await
+    }
+
+    /// The database that the archive now belongs to.
+    pub async fn source(&self) -> Result<Option<SourceIdentity>> {
+        match self.store.list(SOURCES).await?.last() {
+            Some(newest) => self.read_document(&format!("{SOURCES}{newest}")).await,
+            None => Ok(None),
+        }
+    }
+
+    /// Gives the archive to `source`; with `replace`, even if it has an owner. Returns its owner.
+    pub async fn bind(&self, source: &SourceIdentity, replace: bool) -> Result<SourceIdentity> {
+        let number = if replace { self.store.list(SOURCES).await?.len() } else { 0 };
+        self.create_document(&format!("{SOURCES}{number:06}.json"), source).await
+    }
+
+    /// Uploads files under names that no other attempt has.
+    pub async fn stage(&self, segment: &str, files: Vec<Written>) -> Result<Vec<DataFile>> {
+        let upload = |Written { mut file, contents }| async move {
+            file.path = format!("{}/{segment}-{:012x}.parquet", file.path, fastrand::u64(..1 << 48));
+            self.store.create(&staged_key(segment, &file), &contents).await?;
+            anyhow::Ok(file)
+        };
+        stream::iter(files).map(upload).buffered(FILES_AT_ONCE).try_collect().await
+    }
+
+    /// Returns the draft's checksum.
+    pub async fn stage_draft(&self, segment: &str, draft: &Draft) -> Result<String> {
+        let bytes = draft.encode_to_vec();
+        self.store.write(&format!("{STAGING}{segment}/{DRAFT}"), &bytes).await?;
+        Ok(checksum_of(&bytes))
+    }
+
+    pub async fn draft(&self, segment: &str, checksum: &str) -> Result<Draft> {
+        let key = format!("{STAGING}{segment}/{DRAFT}");
+        let bytes = self.store.read(&key).await?.filter(|bytes| checksum_of(bytes) == checksum);
+        Ok(Draft::decode(
+            &*bytes.ok_or_else(|| self.damaged(&key, "is missing, or is not as it was written"))?,
+        )?)
+    }
+
+    /// Records that the source may lose rows of this segment from now on.
+    pub async fn mark_deleting(&self, segment: &str, copied: &Manifest) -> Result<()> {
+        self.create_document(&format!("{STAGING}{segment}/{DELETING}"), copied).await.map(drop)
+    }
+
+    /// What was copied, for a segment whose deleting has begun.
+    pub async fn deleting(&self, segment: &str) -> Result<Manifest> {
+        let key = format!("{STAGING}{segment}/{DELETING}");
+        Ok(self.read_document(&key).await?.ok_or_else(|| self.damaged(&key, "is missing"))?)
+    }
+
+    /// Each segment that has anything staged, and whether the source may have lost rows to its files.
+    pub async fn staged_segments(&self) -> Result<BTreeMap<String, bool>> {
+        let mut segments = BTreeMap::<String, (bool, bool)>::new();
+        for key in self.store.list(STAGING).await? {
+            let Some((segment, name)) =
+                key.split_once('/').filter(|(segment, _)| sequence_of(segment).is_some())
+            else {
+                continue;
+            };
+            let (marked, has_files) = segments.entry(segment.to_owned()).or_default();
+            *marked |= name == DELETING;
+            *has_files |= name.ends_with(".parquet");
+        }
+        Ok(segments
+            .into_iter()
+            .map(|(segment, (marked, has_files))| (segment, marked && has_files))
+            .collect())
+    }
+
+    pub async fn clear_staging(&self, segment: &str) -> Result<()> {
+        // The mark goes first: without it, what is left is known to be a stray.
+        let folder = format!("{STAGING}{segment}/");
+        self.store.remove(&format!("{folder}{DELETING}")).await?;
+        self.remove_all(
+            self.store.list(&folder).await?.into_iter().map(|name| format!("{folder}{name}")).collect(),
+        )
+        .await
+    }
+
+    pub async fn remove_all(&self, keys: Vec<String>) -> Result<()> {
+        let remove = |key: String| async move { self.store.remove(&key).await };
+        stream::iter(keys).map(remove).buffer_unordered(FILES_AT_ONCE).try_collect().await
+    }
+
+    /// Everything in the table folders.
+    pub async fn published(&self) -> Result<Vec<String>> {
+        Ok(self.store.list("").await?.into_iter().filter(|key| !key.starts_with(OWN)).collect())
+    }
+
+    pub async fn fetch_staged(&self, segment: &str, file: &DataFile) -> Result<File> {
+        self.fetch(&staged_key(segment, file), file).await
+    }
+
+    pub async fn fetch_published(&self, file: &DataFile) -> Result<File> {
+        self.fetch(&file.path, file).await
+    }
+
+    async fn fetch(&self, key: &str, file: &DataFile) -> Result<File> {
+        let contents = self.store.get(key).await?.ok_or_else(|| self.damaged(key, "is missing"))?;
+        let (found, contents) = tokio::task::spawn_blocking(|| (checksum(&contents), contents)).await?;
+        if found? != (file.checksum.clone(), file.bytes) {
+            return Err(self.damaged(key, "has changed since it was written: its checksum differs").into());
+        }
+        Ok(contents)
+    }
+
+    /// Puts a staged file in its table's folder, and reads it back there. Safe to repeat.
+    pub async fn publish(&self, segment: &str, file: &DataFile) -> Result<()> {
+        let staged = staged_key(segment, file);
+        self.store.copy(&staged, &file.path, false).await?;
+        match self.fetch_published(file).await {
+            Err(error) if is_damage(&error) => {
+                // Replaced, never removed: by now the published file may be the only one.
+                self.fetch_staged(segment, file).await?;
+                self.store.copy(&staged, &file.path, true).await?;
+                Err(FaultKind::Transient.because(error.to_string()).into())
+            }
+            result => result.map(drop),
+        }
+    }
+}
+
+fn staged_key(segment: &str, file: &DataFile) -> String {
+    format!("{STAGING}{segment}/{}", file.path.rsplit('/').next().unwrap_or_default())
+}

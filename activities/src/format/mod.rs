@@ -1,0 +1,32 @@
+//! The archive on a store: its Parquet files, its manifests and where each lives. See docs/format.md.
+
+mod archive;
+mod batch;
+mod names;
+mod reader;
+mod writer;
+
+pub use archive::{Archive, FILES_AT_ONCE};
+pub use batch::{EXACT_COLUMN, FAMILY_COLUMN, FamilyRows};
+pub use names::{ManifestName, Month, segment_id, sequence_of};
+pub use reader::{FileReader, check_rows};
+pub use writer::{FileSet, Written};
+
+use drumlin_proto::Slice;
+
+pub const FORMAT_VERSION: u32 = 1;
+
+/// Adds one row of a file to a list of slices.
+pub fn add_to_slices(slices: &mut Vec<Slice>, file: u32, row: u64) {
+    match slices.last_mut() {
+        Some(last) if last.file == file && last.first_row + last.rows == row => last.rows += 1,
+        _ => slices.push(Slice { file, first_row: row, rows: 1 }),
+    }
+}
+
+/// The file and row number of each row in the slices.
+pub fn places(slices: &[Slice]) -> impl Iterator<Item = (u32, u64)> {
+    slices
+        .iter()
+        .flat_map(|slice| (slice.first_row..slice.first_row + slice.rows).map(|row| (slice.file, row)))
+}

@@ -1,0 +1,68 @@
+//! Reads a Parquet file back into rows.
+
+use std::fs::File;
+use std::io::{BufReader, Seek};
+
+use anyhow::Result;
+use drumlin_proto::{DataFile, Fault, FaultKind, Table};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::batch::{self, FamilyRows};
+use crate::rows::Digest;
+
+/// The file's checksum and size.
+pub(super) fn checksum(mut contents: &File) -> Result<(String, u64)> {
+    contents.rewind()?;
+    let mut hasher = Xxh3::new();
+    let bytes = std::io::copy(&mut BufReader::with_capacity(256 << 10, contents), &mut hasher)?;
+    Ok((format!("{:032x}", hasher.digest128()), bytes))
+}
+
+/// Batches small enough to stay in the processor's cache.
+pub(super) fn rows_a_batch(rows: u64, bytes: u64) -> usize {
+    ((256 << 10) * rows / bytes.max(1)).clamp(1, 4096) as usize
+}
+
+/// Yields a file's rows, and fails at the end unless they are the rows that the manifest describes.
+pub struct FileReader {
+    batches: ParquetRecordBatchReader,
+    table: Table,
+    file: DataFile,
+    digest: Digest,
+}
+
+impl FileReader {
+    pub fn open(contents: File, file: &DataFile, tables: &[Table]) -> Result<Self> {
+        let builder = ParquetRecordBatchReaderBuilder::try_new(contents)?;
+        let batches = builder.with_batch_size(rows_a_batch(file.rows, file.row_bytes)).build()?;
+        let table = tables.get(file.table as usize).ok_or_else(|| inexact(file, "its table is unknown"))?;
+        Ok(Self { batches, table: table.clone(), file: file.clone(), digest: Digest::default() })
+    }
+
+    pub fn next_rows(&mut self) -> Result<Option<FamilyRows>> {
+        let Some(batch) = self.batches.next().transpose()? else {
+            let same = self.digest.rows == self.file.rows && self.digest.hex() == self.file.digest;
+            return if same { Ok(None) } else { Err(inexact(&self.file, "their digests differ").into()) };
+        };
+        let read =
+            batch::decode(&self.table, &batch).map_err(|error| inexact(&self.file, &error.to_string()))?;
+        self.digest.extend(read.rows.iter().map(|row| row.hash(self.file.table as usize)));
+        Ok(Some(read))
+    }
+}
+
+fn inexact(file: &DataFile, how: &str) -> Fault {
+    FaultKind::Inexact
+        .because(format!("{} does not give back the rows that were copied into it: {how}", file.path))
+}
+
+/// Decodes every row, as a restore would.
+pub async fn check_rows(contents: File, file: &DataFile, tables: &[Table]) -> Result<()> {
+    let mut reader = FileReader::open(contents, file, tables)?;
+    let read_all = move || {
+        while reader.next_rows()?.is_some() {}
+        Ok(())
+    };
+    tokio::task::spawn_blocking(read_all).await?
+}

@@ -1,0 +1,151 @@
+//! A job, as the steps see it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::Result;
+use itertools::Itertools;
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp};
+use serde::Deserialize;
+
+use crate::connection::Connection;
+use crate::sql::Source;
+use crate::store::StoreAddress;
+
+#[derive(Clone)]
+pub struct Job {
+    pub name: String,
+    pub source: Connection,
+    pub to: Connection,
+    pub table: String,
+    pub age: Option<Age>,
+    /// The job's own SQL.
+    pub filter: Option<String>,
+    pub children: BTreeMap<String, ChildPolicy>,
+    pub links: Vec<Link>,
+    pub allow_triggers: Vec<String>,
+    pub max_family_rows: u64,
+    pub max_family_bytes: u64,
+}
+
+#[derive(Clone)]
+pub struct Age {
+    pub column: String,
+    pub limit: AgeLimit,
+    pub unit: Option<AgeUnit>,
+    /// The zone of a column that has none of its own.
+    pub zone: TimeZone,
+}
+
+#[derive(Clone)]
+pub enum AgeLimit {
+    OlderThan(Span),
+    Before(Timestamp),
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AgeUnit {
+    Seconds,
+    Milliseconds,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ChildPolicy {
+    Follow,
+    Hold,
+}
+
+/// A relation that has no foreign key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Link {
+    pub child: String,
+    pub child_columns: Vec<String>,
+    pub parent: String,
+    pub parent_columns: Vec<String>,
+}
+
+impl Job {
+    /// Everything that decides which rows leave and where they go, without secrets.
+    pub fn definition(&self) -> Result<BTreeMap<String, String>> {
+        let mut parts = vec![
+            ("source", Source::resolve(&self.source)?.address),
+            ("to", StoreAddress::resolve(&self.to)?.to_string()),
+            ("table", self.table.clone()),
+            ("where", self.filter.clone().unwrap_or_default()),
+            (
+                "children",
+                self.children.iter().map(|(table, policy)| format!("{table}: {policy:?}")).join(", "),
+            ),
+            ("links", self.links.iter().map(Link::to_string).sorted().join(", ")),
+        ];
+        if let Some(age) = &self.age {
+            parts.extend([
+                ("age_column", age.column.clone()),
+                ("age_unit", age.unit.map(|unit| format!("{unit:?}")).unwrap_or_default()),
+                ("time_zone", age.zone_name().to_owned()),
+                match &age.limit {
+                    AgeLimit::OlderThan(span) => ("older_than", format!("{span:#}")),
+                    AgeLimit::Before(instant) => ("before", instant.to_string()),
+                },
+            ]);
+        }
+        Ok(parts
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(key, value)| (key.into(), value))
+            .collect())
+    }
+}
+
+/// One line for each part of a definition that has changed.
+pub fn differences(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<String> {
+    let show = |value: Option<&String>| value.map_or("unset".to_owned(), |value| format!("`{value}`"));
+    let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let changed = keys.into_iter().filter(|key| old.get(*key) != new.get(*key));
+    changed
+        .map(|key| format!("{key} was {}, and is now {}", show(old.get(key)), show(new.get(key))))
+        .collect()
+}
+
+impl Age {
+    pub fn zone_name(&self) -> &str {
+        self.zone.iana_name().unwrap_or("UTC")
+    }
+}
+
+impl FromStr for Link {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let side = |side: &str| {
+            let (table, columns) = match side.trim().strip_suffix(')') {
+                Some(listed) => listed.rsplit_once('(')?,
+                None => side.trim().rsplit_once('.')?,
+            };
+            let columns = columns.split(',').map(|column| column.trim().to_owned()).collect_vec();
+            Some((table.trim().trim_end_matches('.').to_owned(), columns))
+        };
+        let sides = text.split_once("->").and_then(|(child, parent)| side(child).zip(side(parent)));
+        match sides {
+            Some(((child, child_columns), (parent, parent_columns)))
+                if child_columns.len() == parent_columns.len() =>
+            {
+                Ok(Self { child, child_columns, parent, parent_columns })
+            }
+            _ => Err(format!(
+                "`{text}` is not a link; write `child.column -> parent.column`, or `child(a, b) -> parent(a, b)`"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { child, child_columns, parent, parent_columns } = self;
+        write!(f, "{child}({}) -> {parent}({})", child_columns.join(", "), parent_columns.join(", "))
+    }
+}

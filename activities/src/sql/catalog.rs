@@ -1,0 +1,97 @@
+//! What a dialect must be able to say about a database. Every call runs inside a transaction.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use drumlin_proto::{Relation, Table, TableName};
+
+use super::Db;
+
+#[derive(Clone, PartialEq)]
+pub struct Index {
+    pub name: String,
+    pub columns: Vec<String>,
+    /// Unique over all rows, and in the order in which the columns compare.
+    pub unique: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Facts {
+    /// Without its label and its key, which the tree chooses.
+    pub table: Table,
+    /// The primary key comes first.
+    pub indexes: Vec<Index>,
+    /// From the server's statistics.
+    pub rows: u64,
+    pub bytes: u64,
+    /// Why rows of this table cannot be moved safely, each with the fix.
+    pub refusals: Vec<String>,
+    /// Tables that inherit from this one, at any depth.
+    pub heirs: Vec<TableName>,
+    pub insert_triggers: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Read,
+    Archive,
+    Restore,
+    Ledger,
+    CreateLedger,
+}
+
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    /// What the server calls itself and this database.
+    async fn server(&self, db: &mut Db) -> Result<String>;
+    async fn default_schema(&self, db: &mut Db) -> Result<String>;
+    /// The tables of a schema that the account can see.
+    async fn tables(&self, db: &mut Db, schema: &str) -> Result<Vec<String>>;
+    async fn describe(&self, db: &mut Db, name: &TableName) -> Result<Facts>;
+    /// Every foreign key to the table and, where the server may not check them, from it.
+    async fn foreign_keys(&self, db: &mut Db, name: &TableName) -> Result<Vec<Relation>>;
+    /// A cheap query whose result changes with any column, trigger or incoming foreign key of the tables.
+    fn stamp_query(&self, tables: &[&TableName]) -> String;
+    /// The GRANT statements that the account still needs.
+    async fn missing_grants(&self, db: &mut Db, name: &TableName, purpose: Purpose) -> Result<Vec<String>>;
+
+    /// Why no job can run safely on this server, each with the fix.
+    async fn server_refusals(&self, db: &mut Db) -> Result<Vec<String>>;
+
+    /// The last place of a table that has no key, where that cannot be had by sorting.
+    async fn last_place(&self, _db: &mut Db, _name: &TableName) -> Result<Option<String>> {
+        Ok(None)
+    }
+}
+
+/// Builds indexes from rows of name, uniqueness and column, in order. A part that is no plain
+/// column comes as an empty name, and ends what the index is good for.
+pub(super) fn indexes(parts: Vec<[String; 3]>) -> Vec<Index> {
+    let indexes = parts.chunk_by(|a, b| a[0] == b[0]).map(|parts| {
+        let columns: Vec<_> =
+            parts.iter().map(|[_, _, column]| column.clone()).take_while(|name| !name.is_empty()).collect();
+        Index {
+            name: parts[0][0].clone(),
+            unique: parts[0][1] == "1" && columns.len() == parts.len(),
+            columns,
+        }
+    });
+    indexes.collect()
+}
+
+/// Builds relations from rows of id, child schema, table and column, parent schema, table and column,
+/// delete rule, and whether it covers every row; in order.
+pub(super) fn relations(parts: Vec<[String; 9]>) -> Vec<Relation> {
+    let relations = parts.chunk_by(|a, b| a[..3] == b[..3]).map(|parts| {
+        let [_, child_schema, child, _, parent_schema, parent, _, on_delete, enforced] = parts[0].clone();
+        Relation {
+            child: Some(TableName::new(child_schema, child)),
+            child_columns: parts.iter().map(|part| part[3].clone()).collect(),
+            parent: Some(TableName::new(parent_schema, parent)),
+            parent_columns: parts.iter().map(|part| part[6].clone()).collect(),
+            on_delete,
+            enforced: enforced == "1",
+            ..Relation::default()
+        }
+    });
+    relations.collect()
+}

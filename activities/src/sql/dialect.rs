@@ -1,0 +1,172 @@
+//! The SQL text that differs between databases. The defaults are standard SQL.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use drumlin_proto::{Column, Engine, Table, TableName};
+use itertools::Itertools;
+
+use super::{Catalog, Db, Filter};
+
+/// The server ends a transaction that has been idle this long, in case its worker is frozen.
+pub(super) const IDLE_LIMIT_SECONDS: u32 = 5;
+pub(super) const STATEMENT_LIMIT_SECONDS: u32 = 60;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Transaction {
+    /// Reads one snapshot, and locks no row.
+    Snapshot,
+    /// Changes the user's rows at READ COMMITTED, and gives way to any lock.
+    Rows,
+    /// Changes only the ledger, and may wait for it.
+    Ledger,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lock {
+    None,
+    NoWait,
+    SkipLocked,
+    /// A shared lock, which waits.
+    Share,
+}
+
+#[async_trait]
+pub trait Dialect: Catalog {
+    fn engine(&self) -> Engine;
+    fn begin(&self, kind: Transaction) -> String;
+    /// A string literal that is safe under any setting of the server.
+    fn text(&self, text: &str) -> String;
+    /// A literal equal to the cell. Any bytes must give a literal and nothing more.
+    fn literal(&self, column: &Column, cell: &[u8]) -> String;
+    /// The expression that gives `reference` in the column's encoding.
+    fn encoded(&self, column: &Column, reference: &str) -> String;
+    /// What follows a SELECT to lock the rows of `alias`.
+    fn lock(&self, lock: Lock, alias: &str) -> String;
+    /// Seconds since 1970 by the server's clock.
+    fn now(&self) -> &'static str;
+    /// The columns that tell rows apart where the table has no key. Empty if there are none.
+    fn place_columns(&self, table: &Table) -> Vec<Column>;
+
+    fn end(&self, verb: &str) -> String {
+        verb.to_owned()
+    }
+
+    fn quote(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    fn qualified(&self, name: &TableName) -> String {
+        format!("{}.{}", self.quote(&name.schema), self.quote(&name.name))
+    }
+
+    /// The table's own rows, as a statement names them.
+    fn rows_of(&self, table: &Table) -> String {
+        self.qualified(table.name())
+    }
+
+    /// What follows a table's alias to make the server use its key.
+    fn key_hint(&self, _table: &Table) -> String {
+        String::new()
+    }
+
+    /// A join that starts from its left side.
+    fn join(&self) -> &'static str {
+        "JOIN"
+    }
+
+    /// The key's column in a form that compares in the order of the index.
+    fn key_column(&self, column: &Column) -> Column {
+        column.clone()
+    }
+
+    /// Where places have no index, how far a look for the next `rows` rows should go.
+    fn horizon(&self, _after: Option<&str>, _through: &str, _rows: u64) -> Option<String> {
+        None
+    }
+
+    /// Compares a key of one or more columns with a value, by `>` or `<=`.
+    fn compare(&self, parts: &[(&Column, String, String)], operator: &str) -> String {
+        let (references, literals) = (parts.iter().map(|part| &part.1), parts.iter().map(|part| &part.2));
+        format!("({}) {operator} ({})", references.format(", "), literals.format(", "))
+    }
+
+    /// The right side of `(a, b) IN`, for rows written as `(1, 2), (3, 4)`.
+    fn row_list(&self, rows: &str) -> String {
+        format!("({rows})")
+    }
+
+    fn in_integers(&self, _column: &Column, reference: &str, list: &str) -> String {
+        format!("{reference} IN ({list})")
+    }
+
+    /// Whether a locking read of a range also meets the lock of the row after it.
+    fn locks_past_range(&self) -> bool {
+        false
+    }
+
+    /// Whether a DELETE can give back its rows, and give way to a lock without harm.
+    fn deletes_first(&self) -> bool {
+        false
+    }
+
+    /// Whether the server checks the foreign keys of inserted rows.
+    fn checks_parents(&self, _cyclic: bool) -> bool {
+        true
+    }
+
+    /// How many transactions may change rows at once.
+    fn writers(&self) -> usize {
+        2
+    }
+
+    fn delete_statement(&self, table: &Table, filter: &Filter) -> String {
+        format!("DELETE FROM {} WHERE {}", self.rows_of(table), filter.sql)
+    }
+
+    /// Runs DELETEs whose rows, if `cyclic`, may refer to each other. Returns how many rows went.
+    async fn delete(&self, db: &mut Db, statements: &[String], _cyclic: bool) -> Result<u64> {
+        db.execute(&statements.join(";\n")).await
+    }
+
+    /// Readies the session for inserts of exact values that, if `cyclic`, may refer to each other.
+    async fn before_insert(&self, _db: &mut Db, _cyclic: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// The type of the ledger's long text, and what follows its column list.
+    fn ledger_types(&self) -> (&'static str, &'static str) {
+        ("text", "")
+    }
+
+    /// What follows an INSERT into the ledger to keep a row that is already there.
+    fn unless_present(&self) -> &'static str {
+        "ON CONFLICT DO NOTHING"
+    }
+}
+
+impl dyn Dialect {
+    /// `alias.column`, or the bare column if the alias is empty.
+    pub fn reference(&self, alias: &str, column: &str) -> String {
+        if alias.is_empty() {
+            self.quote(column)
+        } else {
+            format!("{}.{}", self.quote(alias), self.quote(column))
+        }
+    }
+
+    pub fn select_list(&self, alias: &str, columns: &[Column]) -> String {
+        columns.iter().map(|column| self.encoded(column, &self.reference(alias, &column.name))).join(", ")
+    }
+
+    pub fn aliased(&self, table: &Table, alias: &str) -> String {
+        format!("{} AS {}", self.rows_of(table), self.quote(alias))
+    }
+
+    pub fn by_key(&self, table: &Table, alias: &str) -> String {
+        self.aliased(table, alias) + &self.key_hint(table)
+    }
+
+    pub fn literal_or_null(&self, column: &Column, cell: Option<&[u8]>) -> String {
+        cell.map_or("NULL".to_owned(), |cell| self.literal(column, cell))
+    }
+}

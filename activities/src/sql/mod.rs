@@ -1,0 +1,16 @@
+//! SQL databases. A dialect supplies SQL text, catalog queries and a session; the loops are elsewhere.
+
+mod catalog;
+mod db;
+mod dialect;
+mod filters;
+mod mysql;
+mod postgres;
+mod source;
+mod sqlite;
+
+pub use catalog::{Catalog, Facts, Index, Purpose};
+pub use db::{Budget, Db, Insert, Record};
+pub use dialect::{Dialect, Lock, Transaction};
+pub use filters::{Filter, is_integer, key_range, one_of};
+pub use source::Source;

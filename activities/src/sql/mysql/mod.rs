@@ -1,0 +1,244 @@
+//! MySQL and MariaDB, over the text protocol, which tells a zero date from NULL.
+
+mod catalog;
+mod grants;
+mod session;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use drumlin_proto::{Column, Encoding, Engine, Table};
+use itertools::Itertools;
+
+use super::dialect::{IDLE_LIMIT_SECONDS, STATEMENT_LIMIT_SECONDS};
+use super::{Db, Dialect, Filter, Lock, Transaction};
+use crate::value::float;
+
+pub use session::options;
+
+struct MySql {
+    mariadb: bool,
+}
+
+/// Starts a text cell that holds the column's own bytes, because Unicode cannot stand for them.
+const NOT_UNICODE: u8 = 0xff;
+
+fn is_unicode(column: &Column) -> bool {
+    column.charset.is_empty() || column.charset.starts_with("utf8")
+}
+
+/// The character set that a text cell's bytes are in, and those bytes.
+fn text_bytes<'a>(column: &'a Column, cell: &'a [u8]) -> (&'a str, &'a [u8]) {
+    match cell {
+        [NOT_UNICODE, own @ ..] if !is_unicode(column) => (&column.charset, own),
+        _ => ("utf8mb4", cell),
+    }
+}
+
+/// Plain text reads better in a log; hex means the same under every `sql_mode`.
+fn string(charset: &str, bytes: &[u8]) -> String {
+    match str::from_utf8(bytes) {
+        Ok(text)
+            if charset == "utf8mb4"
+                && bytes.iter().all(|byte| matches!(byte, b' '..=b'~') && !b"'\\".contains(byte)) =>
+        {
+            format!("'{text}'")
+        }
+        _ => format!("_{charset} x'{}'", hex::encode(bytes)),
+    }
+}
+
+#[async_trait]
+impl Dialect for MySql {
+    fn engine(&self) -> Engine {
+        Engine::Mysql
+    }
+
+    fn begin(&self, kind: Transaction) -> String {
+        // MySQL takes a row lock wait of 0 as its least, one second.
+        let (level, lock_wait) = match kind {
+            Transaction::Snapshot => ("REPEATABLE READ, READ ONLY", 5),
+            Transaction::Rows => ("READ COMMITTED", u32::from(!self.mariadb)),
+            Transaction::Ledger => ("READ COMMITTED", 10),
+        };
+        let statement_limit = match self.mariadb {
+            true => format!("max_statement_time = {STATEMENT_LIMIT_SECONDS}"),
+            // Past its memory limit, the optimizer would scan the table for a long list of keys.
+            false => {
+                format!("max_execution_time = {STATEMENT_LIMIT_SECONDS}000, range_optimizer_max_mem_size = 0")
+            }
+        };
+        format!(
+            "SET SESSION wait_timeout = {IDLE_LIMIT_SECONDS}, net_write_timeout = {IDLE_LIMIT_SECONDS}, \
+             net_read_timeout = {IDLE_LIMIT_SECONDS}, innodb_lock_wait_timeout = {lock_wait}, lock_wait_timeout = {lock_wait}, \
+             foreign_key_checks = 1, unique_checks = 1, sql_safe_updates = 0, sql_select_limit = 18446744073709551615, {statement_limit}; \
+             SET TRANSACTION ISOLATION LEVEL {level}; START TRANSACTION"
+        )
+    }
+
+    fn end(&self, verb: &str) -> String {
+        format!("{verb}; SET SESSION wait_timeout = 3600")
+    }
+
+    fn quote(&self, name: &str) -> String {
+        format!("`{}`", name.replace('`', "``"))
+    }
+
+    fn text(&self, text: &str) -> String {
+        string("utf8mb4", text.as_bytes())
+    }
+
+    fn literal(&self, column: &Column, cell: &[u8]) -> String {
+        let is_number = || {
+            let unsigned = cell.strip_prefix(b"-").unwrap_or(cell);
+            !unsigned.is_empty() && unsigned.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.')
+        };
+        match column.encoding() {
+            Encoding::Float32 | Encoding::Float64 => format!("{:e}", float(cell)),
+            Encoding::Bytes => format!("x'{}'", hex::encode(cell)),
+            // Against a string, a number would be compared as a float.
+            _ if column.charset.is_empty() && is_number() && column.sql_type != "json" => {
+                String::from_utf8_lossy(cell).into()
+            }
+            _ => {
+                let (charset, bytes) = text_bytes(column, cell);
+                string(charset, bytes)
+            }
+        }
+    }
+
+    fn encoded(&self, column: &Column, reference: &str) -> String {
+        match column.encoding() {
+            // As a double, which the server prints in full.
+            Encoding::Float32 | Encoding::Float64 => format!("{reference} * 1e0"),
+            Encoding::IntegerText | Encoding::DecimalText
+                if ["bit", "year", "enum", "set"].iter().any(|name| column.sql_type.starts_with(name)) =>
+            {
+                format!("CAST({reference} AS UNSIGNED)")
+            }
+            _ if column.charset.is_empty() && column.sql_type.contains("zerofill") => {
+                format!("{reference} + 0")
+            }
+            Encoding::Text if !is_unicode(column) => {
+                let (own, unicode) =
+                    (format!("CAST({reference} AS BINARY)"), format!("CONVERT({reference} USING utf8mb4)"));
+                let back = format!("CAST(CONVERT({unicode} USING {}) AS BINARY)", column.charset);
+                format!("IF({back} = {own}, CAST({unicode} AS BINARY), CONCAT(x'{NOT_UNICODE:x}', {own}))")
+            }
+            _ => reference.to_owned(),
+        }
+    }
+
+    fn lock(&self, lock: Lock, _alias: &str) -> String {
+        let clause = match lock {
+            Lock::None => "",
+            Lock::NoWait => " FOR UPDATE NOWAIT",
+            Lock::SkipLocked => " FOR UPDATE SKIP LOCKED",
+            Lock::Share => " LOCK IN SHARE MODE",
+        };
+        clause.to_owned()
+    }
+
+    fn now(&self) -> &'static str {
+        "UNIX_TIMESTAMP()"
+    }
+
+    fn place_columns(&self, _table: &Table) -> Vec<Column> {
+        Vec::new()
+    }
+
+    fn key_hint(&self, table: &Table) -> String {
+        if table.key.is_empty() {
+            String::new()
+        } else {
+            format!(" FORCE INDEX ({})", self.quote(&table.key_index))
+        }
+    }
+
+    fn join(&self) -> &'static str {
+        "STRAIGHT_JOIN"
+    }
+
+    /// An ENUM or a SET sorts by its number but compares with a string as text.
+    fn key_column(&self, column: &Column) -> Column {
+        match column.sql_type.split('(').next() {
+            Some("enum" | "set") => {
+                Column { encoding: Encoding::IntegerText.into(), charset: String::new(), ..column.clone() }
+            }
+            _ => column.clone(),
+        }
+    }
+
+    /// Spelled out, since the optimizer makes no range of a row comparison, nor of `>` on an ENUM.
+    fn compare(&self, parts: &[(&Column, String, String)], operator: &str) -> String {
+        let [(column, reference, literal), rest @ ..] = parts else { return String::new() };
+        let own = if rest.is_empty() { operator } else { &operator[..1] };
+        let first = match literal.parse::<u32>() {
+            Ok(number) if column.sql_type.starts_with("enum") => {
+                let members = if own == ">" {
+                    number + 1..column.precision + 1
+                } else {
+                    0..number + u32::from(own == "<=")
+                };
+                if members.is_empty() {
+                    "1 = 0".to_owned()
+                } else {
+                    format!("{reference} IN ({})", members.format(", "))
+                }
+            }
+            _ => format!("{reference} {own} {literal}"),
+        };
+        match rest {
+            [] => first,
+            _ => format!("({first} OR ({reference} = {literal} AND {}))", self.compare(rest, operator)),
+        }
+    }
+
+    fn locks_past_range(&self) -> bool {
+        true
+    }
+
+    fn checks_parents(&self, cyclic: bool) -> bool {
+        !cyclic
+    }
+
+    /// The hint and the limit keep the statement on rows that are already locked, so that it never waits.
+    fn delete_statement(&self, table: &Table, filter: &Filter) -> String {
+        let names = [&table.name().name, &table.key_index];
+        let hint = match names.iter().any(|name| name.contains("*/")) {
+            true => String::new(),
+            false => format!("/*+ INDEX({}) */ ", names.map(|name| self.quote(name)).join(" ")),
+        };
+        format!("DELETE {hint}FROM {} WHERE {} LIMIT {}", self.rows_of(table), filter.sql, filter.values)
+    }
+
+    /// InnoDB checks row by row, so no order can delete a cycle. Every row that refers to these is among them.
+    async fn delete(&self, db: &mut Db, statements: &[String], cyclic: bool) -> Result<u64> {
+        let mut deleted = 0;
+        if cyclic {
+            db.execute("SET SESSION foreign_key_checks = 0").await?;
+        }
+        for statement in statements {
+            deleted += db.execute(statement).await?;
+        }
+        if cyclic {
+            db.execute("SET SESSION foreign_key_checks = 1").await?;
+        }
+        Ok(deleted)
+    }
+
+    /// Not strict, to admit the zero dates that the table once held; reading back catches any value cut short.
+    async fn before_insert(&self, db: &mut Db, cyclic: bool) -> Result<()> {
+        let mode = "NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES";
+        db.execute(&format!("SET SESSION sql_mode = '{mode}', foreign_key_checks = {}", u8::from(!cyclic)))
+            .await
+            .map(drop)
+    }
+
+    fn ledger_types(&self) -> (&'static str, &'static str) {
+        ("longtext", " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin")
+    }
+
+    fn unless_present(&self) -> &'static str {
+        "ON DUPLICATE KEY UPDATE counter = counter"
+    }
+}

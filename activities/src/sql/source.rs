@@ -1,0 +1,67 @@
+//! A database's address, resolved from its connection.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+use super::db::Session;
+use super::{Dialect, mysql, postgres, sqlite};
+use crate::connection::{Connection, server_url};
+
+#[async_trait]
+pub(super) trait Connector: Send + Sync {
+    async fn connect(&self) -> sqlx::Result<(Box<dyn Session>, &'static dyn Dialect)>;
+}
+
+#[derive(Clone)]
+pub struct Source {
+    pub name: String,
+    /// The URL without credentials or options.
+    pub address: String,
+    pub(super) connector: Arc<dyn Connector>,
+}
+
+impl Source {
+    pub fn resolve(connection: &Connection) -> Result<Self> {
+        let text = connection.expand()?;
+        let (scheme, rest) = text.split_once(':').unwrap_or_default();
+        let server = |scheme: &str, default_port: u16| {
+            let url = server_url(&text)
+                .ok_or_else(|| connection.wrong("is not a valid URL; check its host and port"))?;
+            let host = url.host_str().unwrap_or_default().to_lowercase().replace("localhost", "127.0.0.1");
+            let address = format!("{scheme}://{host}:{}{}", url.port().unwrap_or(default_port), url.path());
+            anyhow::Ok((url, address))
+        };
+        // The driver's message may quote the URL.
+        let wrong_option =
+            |_| connection.wrong("has an option that is not valid; check what follows the `?` in its URL");
+        let (connector, address): (Arc<dyn Connector>, _) = match scheme.to_lowercase().as_str() {
+            "postgres" | "postgresql" => {
+                let (url, address) = server("postgres", 5432)?;
+                (Arc::new(postgres::options(&url).map_err(wrong_option)?), address)
+            }
+            "mysql" | "mariadb" => {
+                let (url, address) = server("mysql", 3306)?;
+                if url.path().len() < 2 {
+                    return Err(connection.wrong("names no database; end its URL with /DATABASE").into());
+                }
+                (Arc::new(mysql::options(&url).map_err(wrong_option)?), address)
+            }
+            "sqlite" => {
+                let path =
+                    connection.base.join(rest.trim_start_matches("//").split('?').next().unwrap_or_default());
+                let missing =
+                    |_| connection.wrong(&format!("names {}, which does not exist", path.display()));
+                let path = path.canonicalize().map_err(missing)?;
+                (Arc::new(sqlite::options(&path)), format!("sqlite://{}", path.display()))
+            }
+            _ => {
+                return Err(connection
+                    .wrong("is not a database; `source` takes postgres://, mysql:// or sqlite://")
+                    .into());
+            }
+        };
+        Ok(Self { name: connection.name.clone(), address, connector })
+    }
+}

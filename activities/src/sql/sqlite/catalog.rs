@@ -1,0 +1,146 @@
+//! SQLite's catalog, where names match in any case.
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use drumlin_proto::{Column, Encoding, Relation, Table, TableName};
+
+use super::Sqlite;
+use crate::sql::catalog::{indexes, relations};
+use crate::sql::{Catalog, Db, Dialect, Facts, Index, Purpose};
+
+const SCHEMA: &str = "main";
+
+/// SQLite's rules of affinity, except that dates and undeclared types mostly hold text.
+fn encoding(declared: &str) -> Encoding {
+    let has = |words: &[&str]| words.iter().any(|word| declared.to_uppercase().contains(word));
+    match () {
+        () if has(&["INT", "BOOL"]) => Encoding::SqliteInteger,
+        () if has(&["CHAR", "CLOB", "TEXT"]) => Encoding::SqliteText,
+        () if has(&["BLOB"]) => Encoding::SqliteBlob,
+        () if has(&["REAL", "FLOA", "DOUB"]) => Encoding::SqliteReal,
+        () if has(&["NUM", "DEC", "MONEY"]) => Encoding::SqliteNumeric,
+        () => Encoding::SqliteText,
+    }
+}
+
+/// A trigger's event is the first of these words in its text, outside its name.
+fn event(name: &str, sql: &str) -> Option<&'static str> {
+    let after_name = sql.split_once(&format!("{name} ")).map_or(sql, |(_, rest)| rest).to_uppercase();
+    let mut words = after_name.split_whitespace();
+    words.find_map(|word| ["DELETE", "INSERT", "UPDATE"].into_iter().find(|event| *event == word))
+}
+
+#[async_trait]
+impl Catalog for Sqlite {
+    async fn server(&self, _db: &mut Db) -> Result<String> {
+        Ok(String::new())
+    }
+
+    async fn default_schema(&self, _db: &mut Db) -> Result<String> {
+        Ok(SCHEMA.to_owned())
+    }
+
+    async fn tables(&self, db: &mut Db, schema: &str) -> Result<Vec<String>> {
+        Ok(db
+            .records(&format!("SELECT name FROM pragma_table_list WHERE schema = {}", self.text(schema)))
+            .await?
+            .concat())
+    }
+
+    async fn describe(&self, db: &mut Db, name: &TableName) -> Result<Facts> {
+        let table = self.text(&name.name);
+        let [kind, without_rowid] = db
+            .list(&format!("SELECT type, wr FROM pragma_table_list({table})"))
+            .await?
+            .pop()
+            .context("a table is gone")?;
+        // An index of the primary key means that the key is not the rowid.
+        let is_rowid =
+            format!("(pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list({table}) WHERE origin = 'pk'))");
+        let sql = format!(
+            "SELECT name, type, \"notnull\", hidden > 1, {is_rowid} FROM pragma_table_xinfo({table})"
+        );
+        let (mut columns, mut all_indexes) = (Vec::new(), Vec::new());
+        for [name, sql_type, not_null, generated, is_rowid] in db.list(&sql).await? {
+            if is_rowid == "1" {
+                all_indexes.push(Index { name: "rowid".into(), columns: vec![name.clone()], unique: true });
+            }
+            let (encoding, nullable) = (encoding(&sql_type).into(), not_null != "1" && is_rowid != "1");
+            columns.push(Column {
+                name,
+                sql_type,
+                encoding,
+                nullable,
+                generated: generated == "1",
+                ..Column::default()
+            });
+        }
+        // The rowid is the safer key wherever an index may order or compare otherwise than its columns do.
+        let sql = format!(
+            "SELECT l.name, l.\"unique\" AND ({without_rowid} OR NOT EXISTS (
+                 SELECT 1 FROM sqlite_schema WHERE tbl_name = {table} AND sql LIKE '%collate%')), i.name
+             FROM pragma_index_list({table}) l, pragma_index_info(l.name) i WHERE NOT l.partial
+             ORDER BY l.origin <> 'pk', l.name, i.seqno"
+        );
+        all_indexes.extend(indexes(db.list(&sql).await?));
+        let sql = format!(
+            "SELECT name, sql FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = {table} COLLATE NOCASE ORDER BY 1"
+        );
+        let triggers = db.list::<2>(&sql).await?;
+        let on = |wanted| {
+            triggers
+                .iter()
+                .filter(|[name, sql]| event(name, sql) == Some(wanted))
+                .map(|[name, _]| name.clone())
+                .collect()
+        };
+        Ok(Facts {
+            table: Table {
+                name: Some(name.clone()),
+                columns,
+                delete_triggers: on("DELETE"),
+                ..Table::default()
+            },
+            indexes: all_indexes,
+            refusals: Vec::from_iter(
+                (kind != "table")
+                    .then(|| format!("it is a {kind} and no plain table; name a table that holds the rows")),
+            ),
+            insert_triggers: on("INSERT"),
+            // SQLite keeps no statistics unless asked to.
+            ..Facts::default()
+        })
+    }
+
+    async fn foreign_keys(&self, db: &mut Db, name: &TableName) -> Result<Vec<Relation>> {
+        let sql = format!(
+            "SELECT k.id, '{SCHEMA}', child.name, k.\"from\", '{SCHEMA}', parent.name,
+               (SELECT name FROM pragma_table_xinfo(parent.name)
+                WHERE name = k.\"to\" COLLATE NOCASE OR k.\"to\" IS NULL AND pk = k.seq + 1), k.on_delete, 1
+             FROM sqlite_schema child, pragma_foreign_key_list(child.name) k
+             JOIN sqlite_schema parent ON parent.type = 'table' AND parent.name = k.\"table\" COLLATE NOCASE
+             WHERE child.type = 'table' AND {} IN (child.name, parent.name) ORDER BY child.name, k.id, k.seq",
+            self.text(&name.name)
+        );
+        Ok(relations(db.list(&sql).await?))
+    }
+
+    fn stamp_query(&self, _tables: &[&TableName]) -> String {
+        "PRAGMA schema_version".to_owned()
+    }
+
+    async fn missing_grants(
+        &self,
+        _db: &mut Db,
+        _name: &TableName,
+        _purpose: Purpose,
+    ) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn server_refusals(&self, db: &mut Db) -> Result<Vec<String>> {
+        let sql = "SELECT 'the database is in ' || encoding || '; dump it and load it into one in UTF-8'
+                   FROM pragma_encoding WHERE encoding <> 'UTF-8'";
+        Ok(db.records(sql).await?.concat())
+    }
+}

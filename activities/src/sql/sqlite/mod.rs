@@ -1,0 +1,82 @@
+//! SQLite. One writer locks the whole file, so no row is ever locked alone.
+
+mod catalog;
+mod session;
+
+use async_trait::async_trait;
+use drumlin_proto::{Column, Encoding, Engine, Table, TableName};
+
+use super::{Dialect, Lock, Transaction};
+use crate::value::Dynamic;
+
+pub use session::options;
+
+struct Sqlite;
+
+#[async_trait]
+impl Dialect for Sqlite {
+    fn engine(&self) -> Engine {
+        Engine::Sqlite
+    }
+
+    fn begin(&self, kind: Transaction) -> String {
+        if kind == Transaction::Snapshot { "BEGIN" } else { "BEGIN IMMEDIATE" }.to_owned()
+    }
+
+    fn text(&self, text: &str) -> String {
+        format!("'{}'", text.replace('\'', "''").replace('\0', "' || char(0) || '"))
+    }
+
+    fn literal(&self, _column: &Column, cell: &[u8]) -> String {
+        match Dynamic::read(cell) {
+            Dynamic::Integer(value) => value.to_string(),
+            Dynamic::Real(value) if value.is_finite() => format!("{value:.17e}"),
+            Dynamic::Real(value) => if value > 0.0 { "9e999" } else { "-9e999" }.to_owned(),
+            Dynamic::Text(bytes) => match str::from_utf8(bytes) {
+                Ok(text) => format!("({})", self.text(text)),
+                Err(_) => format!("(x'{}' || '')", hex::encode(bytes)),
+            },
+            Dynamic::Blob(bytes) => format!("x'{}'", hex::encode(bytes)),
+        }
+    }
+
+    fn encoded(&self, _column: &Column, reference: &str) -> String {
+        reference.to_owned()
+    }
+
+    fn lock(&self, _lock: Lock, _alias: &str) -> String {
+        String::new()
+    }
+
+    fn now(&self) -> &'static str {
+        "unixepoch()"
+    }
+
+    fn place_columns(&self, table: &Table) -> Vec<Column> {
+        let is_free =
+            |name: &&str| table.columns.iter().all(|column| !column.name.eq_ignore_ascii_case(name));
+        let name = ["rowid", "_rowid_", "oid"].into_iter().find(is_free);
+        Vec::from_iter(name.map(|name| Column {
+            name: name.into(),
+            encoding: Encoding::SqliteInteger.into(),
+            ..Column::default()
+        }))
+    }
+
+    fn qualified(&self, name: &TableName) -> String {
+        self.quote(&name.name)
+    }
+
+    /// Only a subquery with named columns makes SQLite use the index.
+    fn row_list(&self, rows: &str) -> String {
+        format!("(SELECT * FROM (VALUES {rows}))")
+    }
+
+    fn checks_parents(&self, _cyclic: bool) -> bool {
+        false
+    }
+
+    fn writers(&self) -> usize {
+        1
+    }
+}

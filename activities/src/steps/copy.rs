@@ -1,0 +1,235 @@
+//! Copy: reads chunks without locks, and stages one segment's files.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use drumlin_proto::{
+    Copied, CopyInput, Counts, Draft, FaultKind, KeyRange, Manifest, Segment, SegmentHead, add_counts,
+};
+use itertools::Itertools;
+use tokio::task::spawn_blocking;
+
+use super::identity::check_owner;
+use super::pack::Packer;
+use super::{Attempt, Site};
+use crate::cutoff::Selection;
+use crate::failpoint;
+use crate::family::{Families, Gatherer, Locking, Stay};
+use crate::fault::{Setback, setback};
+use crate::format::FORMAT_VERSION;
+use crate::job::Job;
+use crate::pacer::{MOST_WEIGHT, Pacer, weight};
+use crate::sql::{Budget, Db, Transaction};
+use crate::tree::{Findings, Forest, Target, check_tree};
+
+/// Besides its bytes, these end a segment: to bound memory, open files, and the work that a crash repeats.
+const MOST_ROWS: usize = 1_000_000;
+const MOST_FILES: usize = 500;
+const LONGEST: Duration = Duration::from_secs(60);
+
+const MOST_SCANNED_ROWS: u64 = 500_000;
+const MOST_CHUNK_BYTES: u64 = 32 << 20;
+const MOST_REMEMBERED_ROOTS: usize = 1_000_000;
+const UNDATED: &str = "age column is NULL or zero";
+
+pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
+    let mut site = attempt.confirmed_site().await?;
+    let stretch = input.stretch.clone().context("a copy needs a stretch")?;
+    let (target, stamp) = site.approved_target(attempt, &input).await?;
+    let target = Arc::new(target);
+    let mut lease = attempt.lease(&site.ledger, &target.tree.tables);
+    let range = stretch.range.unwrap_or_default();
+    let mut reader = Reader::new(attempt.job, &target, range.clone());
+
+    // One chunk is encoded while the next is read.
+    let (started, mut rows, mut bytes) = (Instant::now(), 0, 0);
+    let packer = Packer::new(target.clone());
+    let mut packing = spawn_blocking(move || anyhow::Ok(packer));
+    loop {
+        lease.keep(&mut site.db).await?;
+        let chunk = match reader.next(&mut site.db).await {
+            Ok(chunk) => chunk,
+            Err(error) => return Err(target.blame_catalog(&mut site.db, &stamp, error).await),
+        };
+        failpoint::hit("copy.read").await?;
+        (rows, bytes) = (rows + chunk.families.rows(), bytes + chunk.families.bytes() as u64);
+        let mut packer = packing.await??;
+        let is_full = bytes >= input.row_bytes || rows >= MOST_ROWS || packer.files() >= MOST_FILES;
+        packing = spawn_blocking(move || packer.pack(chunk).map(|()| packer));
+        if reader.is_done() || is_full || started.elapsed() > LONGEST {
+            break;
+        }
+    }
+    let packer = packing.await??;
+    let copied = Copied { segment: None, through: reader.range.after, stayed: reader.stayed };
+    if packer.files() == 0 {
+        return Ok(copied);
+    }
+    let manifest = Manifest {
+        format_version: FORMAT_VERSION,
+        job: attempt.job.name.clone(),
+        condition: target.selection.matches.replace("\n)", ")"),
+        tree: Some(target.tree.clone()),
+        range: Some(KeyRange { after: range.after, through: copied.through.clone() }),
+        ..Manifest::default()
+    };
+    let draft = Draft {
+        manifest: Some(manifest),
+        catalog_stamp: stamp,
+        has_held: reader.has_held,
+        pages: Vec::new(),
+    };
+    Ok(Copied { segment: Some(site.stage(draft, packer, input.sequence).await?), ..copied })
+}
+
+impl Site<'_> {
+    /// The tree as it is now. New columns are simply taken; new tables need a person.
+    async fn approved_target(
+        &mut self,
+        attempt: &Attempt<'_>,
+        input: &CopyInput,
+    ) -> Result<(Target, String)> {
+        let root = input
+            .stretch
+            .as_ref()
+            .and_then(|stretch| stretch.table.as_ref())
+            .context("a stretch needs a table")?;
+        let (surveyed, stamp) = Forest::stamped_tree(&mut self.db, self.job, root).await?;
+        let mut findings = Findings::default();
+        check_tree(&self.db, self.job, &surveyed, 0.0, &mut findings);
+        let new = surveyed
+            .tree
+            .tables
+            .iter()
+            .map(|table| &table.label)
+            .filter(|label| !input.tables.contains(label))
+            .join(", ");
+        if !new.is_empty() {
+            let advice = format!("see the new plan and go on with `drumlin run {}`", self.job.name);
+            return Err(FaultKind::Unsafe
+                .because(format!("the tree has grown since the run was confirmed, by {new}; {advice}"))
+                .into());
+        }
+        findings.ensure_safe()?;
+        let selection = Selection::new(self.db.dialect, self.job, surveyed.tree.root(), attempt.as_of()?)?;
+        Ok((Target::new(self.db.dialect, surveyed.tree, selection), stamp))
+    }
+
+    /// The ledger knows of a segment before the store does, so that whatever is staged can be traced.
+    async fn stage(&mut self, mut draft: Draft, packer: Packer, sequence_so_far: u64) -> Result<Segment> {
+        let (written, pages, families) = spawn_blocking(move || packer.finish()).await??;
+        let source = check_owner(self.job, &mut self.db, &self.archive).await?;
+        self.check_ledger(sequence_so_far).await?;
+        let head = SegmentHead { store: self.archive.store.address.to_string(), ..SegmentHead::default() };
+        let (id, sequence) = self.ledger.open(&mut self.db, &head).await?;
+        let manifest = draft.manifest.get_or_insert_default();
+        (manifest.source, manifest.families, draft.pages) = (Some(source), families, pages);
+        manifest.files = self.archive.stage(&id, written).await?;
+        let draft_checksum = self.archive.stage_draft(&id, &draft).await?;
+        failpoint::hit("copy.staged").await?;
+        Ok(Segment { id, sequence, draft_checksum, ..Segment::default() })
+    }
+}
+
+pub(super) struct Chunk {
+    pub range: KeyRange,
+    /// Root rows in the range, matching or not; at most.
+    pub scanned: u64,
+    pub families: Families,
+}
+
+/// Walks a key range, one snapshot a chunk.
+struct Reader<'a> {
+    job: &'a Job,
+    target: &'a Target,
+    /// What is left.
+    range: KeyRange,
+    pacer: Pacer,
+    /// Roots of families over the cap, so that a huge family is not read again for each of its roots.
+    too_large: HashSet<u128>,
+    stayed: Counts,
+    has_held: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn new(job: &'a Job, target: &'a Target, range: KeyRange) -> Self {
+        Self {
+            job,
+            target,
+            range,
+            pacer: Pacer::up_to(MOST_SCANNED_ROWS),
+            too_large: HashSet::new(),
+            stayed: Counts::new(),
+            has_held: false,
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.range.after == self.range.through
+    }
+
+    async fn next(&mut self, db: &mut Db) -> Result<Chunk> {
+        loop {
+            let (started, scanned) = (Instant::now(), self.pacer.size());
+            db.begin(Transaction::Snapshot).await?;
+            let range = self.target.window(db, &self.range, scanned).await?;
+            let undated = self.target.count_undated(db, &range).await?;
+            let Some(families) = self.gather(db, &range, scanned == 1).await? else {
+                self.pacer.back_off();
+                continue;
+            };
+            db.rollback().await;
+            self.pacer.record(scanned, started.elapsed(), weight(families.rows(), families.bytes()));
+            add_counts(&mut self.stayed, [(UNDATED.to_owned(), undated)]);
+            for (stay, families) in &families.families.iter().chunk_by(|family| family.stay) {
+                self.count(stay, families.map(|family| family.roots_in_range).sum());
+            }
+            self.range.after = range.through.clone();
+            return Ok(Chunk { range, scanned, families });
+        }
+    }
+
+    /// `None` if a narrower range must be tried.
+    async fn gather(&mut self, db: &mut Db, range: &KeyRange, is_one_root: bool) -> Result<Option<Families>> {
+        let cap = self.job.family_cap();
+        // A row is read once for each path that leads to it, with a few cells besides its own.
+        let bytes = if is_one_root { cap.bytes.saturating_mul(2) } else { MOST_CHUNK_BYTES };
+        let budget = Budget { rows: cap.rows.max(MOST_WEIGHT).saturating_mul(3), bytes };
+        let screen = |hash| self.too_large.contains(&hash).then_some(Stay::TooLarge);
+        let mut gatherer = Gatherer::new(self.target, Locking::None, budget, &screen);
+        let (families, too_large) = match gatherer.gather(db, range, cap).await {
+            Ok(families) => {
+                let members = families
+                    .families
+                    .iter()
+                    .filter(|family| family.stay == Some(Stay::TooLarge))
+                    .flat_map(|family| families.members(family));
+                let roots =
+                    members.filter(|member| member.table == 0).map(|member| member.hash).collect_vec();
+                (families, roots)
+            }
+            Err(error) if setback(&error) != Some(&Setback::Overflow) => return Err(error),
+            Err(_) if !is_one_root => return Ok(None),
+            Err(_) => {
+                let roots = gatherer.root_hashes().collect_vec();
+                self.count(Some(Stay::TooLarge), 1);
+                (Families::default(), roots)
+            }
+        };
+        if self.too_large.len() > MOST_REMEMBERED_ROOTS {
+            self.too_large.clear();
+        }
+        self.too_large.extend(too_large);
+        Ok(Some(families))
+    }
+
+    fn count(&mut self, stay: Option<Stay>, roots: u64) {
+        self.has_held |= stay.is_some();
+        add_counts(
+            &mut self.stayed,
+            stay.and_then(|stay| stay.reason(&self.target.tree)).map(|reason| (reason, roots)),
+        );
+    }
+}

@@ -1,0 +1,44 @@
+//! The first and last steps of each spell of work.
+
+use anyhow::Result;
+use drumlin_proto::{Action, Discovery, Tally};
+
+use super::identity::identity;
+use super::{Attempt, Site};
+use crate::failpoint;
+
+/// Runs the plan's checks, freezes the upper keys, and settles whatever an earlier run left open.
+pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
+    let mut site = attempt.confirmed_site().await?;
+    let plan = match attempt.run.action() {
+        Action::Archive => site.plan_archive(attempt.as_of()?).await?,
+        Action::Restore => site.plan_restore().await?,
+    };
+    plan.ensure_safe()?;
+    site.ledger.create_if_missing(&mut site.db).await?;
+    site.ledger.lease(&attempt.job.name, &attempt.run.id, plan.moving_tables()).keep(&mut site.db).await?;
+    if site.archive.source().await?.is_none() {
+        site.archive.bind(&identity(&mut site.db).await?, false).await?;
+    }
+    let recovered = site.recover().await?;
+    failpoint::hit("discover.done").await?;
+    Ok(Discovery {
+        definition: attempt.job.definition()?,
+        tables: plan.moving_tables(),
+        estimated_rows: plan.estimated_rows,
+        stretches: plan.stretches,
+        sequence: site.ledger.sequence(&mut site.db).await?,
+        recovered: Some(recovered),
+    })
+}
+
+/// Settles the segments of attempts that were cut short, and lets other runs at the tables.
+pub async fn release(attempt: &Attempt<'_>) -> Result<Tally> {
+    let mut site = Site::open(attempt.job).await?;
+    if !site.ledger.exists(&mut site.db).await? {
+        return Ok(Tally::default());
+    }
+    let recovered = site.recover().await?;
+    attempt.lease(&site.ledger, []).give_up(&mut site.db).await?;
+    Ok(recovered)
+}

@@ -1,0 +1,96 @@
+//! The steps of a run, and the commands that need no run.
+
+pub mod audit;
+pub mod chunks;
+pub mod copy;
+pub mod delete;
+pub mod discover;
+pub mod identity;
+mod pack;
+pub mod plan;
+pub mod preflight;
+mod reinsert;
+pub mod restore;
+mod rewrite;
+pub mod settle;
+mod sweep;
+pub mod verify;
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use drumlin_proto::{FaultKind, Pulse, Run, Table};
+use jiff::Timestamp;
+use tokio::sync::Semaphore;
+
+use crate::format::Archive;
+use crate::job::{Job, differences};
+use crate::ledger::{Lease, Ledger};
+use crate::sql::{Budget, Db, Source, Transaction};
+use crate::store::StoreAddress;
+
+/// A job's two ends, open.
+pub struct Site<'a> {
+    pub job: &'a Job,
+    pub db: Db,
+    pub ledger: Ledger,
+    pub archive: Archive,
+}
+
+impl<'a> Site<'a> {
+    pub async fn open(job: &'a Job) -> Result<Self> {
+        let archive = job.archive().await?;
+        let mut db = Db::connect(&Source::resolve(&job.source)?).await?;
+        db.begin(Transaction::Snapshot).await?;
+        let default_schema = db.dialect.default_schema(&mut db).await?;
+        db.commit().await?;
+        Ok(Self { job, ledger: Ledger::new(db.dialect, job, &default_schema), db, archive })
+    }
+}
+
+impl Job {
+    pub(crate) async fn archive(&self) -> Result<Archive> {
+        Archive::open(&StoreAddress::resolve(&self.to)?, &self.name).await
+    }
+
+    fn family_cap(&self) -> Budget {
+        Budget { rows: self.max_family_rows, bytes: self.max_family_bytes }
+    }
+}
+
+/// One attempt at one step.
+pub struct Attempt<'a> {
+    pub job: &'a Job,
+    pub run: Run,
+    /// Counts from 1, and rises with each retry.
+    pub number: u32,
+    /// What the next heartbeat will say.
+    pub pulse: Arc<Mutex<Pulse>>,
+    /// Shared by every step that changes rows on this source.
+    pub writers: Arc<Semaphore>,
+}
+
+impl Attempt<'_> {
+    /// Opens the job, provided that it is still the one that the run was confirmed with.
+    async fn confirmed_site(&self) -> Result<Site<'_>> {
+        let changes = differences(&self.run.definition, &self.job.definition()?);
+        if !self.run.definition.is_empty() && !changes.is_empty() {
+            let (job, changes) = (&self.job.name, changes.join("; "));
+            let advice = format!(
+                "restart the worker with the right file, or start anew with `drumlin run {job} --restart`"
+            );
+            return Err(FaultKind::Unsafe
+                .because(format!("the worker's job file differs from the run: {changes}; {advice}"))
+                .into());
+        }
+        Site::open(self.job).await
+    }
+
+    fn as_of(&self) -> Result<Timestamp> {
+        self.run.as_of.parse().context("the run's `as_of` is no RFC 3339 time")
+    }
+
+    fn lease<'t>(&self, ledger: &Ledger, tables: impl IntoIterator<Item = &'t Table>) -> Lease {
+        ledger.lease(&self.job.name, &self.run.id, tables.into_iter().map(|table| table.label.clone()))
+    }
+}

@@ -1,0 +1,27 @@
+//! Tries the store before a run relies on it.
+
+use anyhow::{Context, Result};
+use drumlin_proto::FaultKind;
+
+use crate::format::segment_id;
+use crate::job::Job;
+
+/// Writes, rewrites and removes one small object, where the next run would clear it as a stray.
+pub async fn check_store_is_writable(job: &Job) -> Result<()> {
+    let probe = async {
+        let store = job.archive().await?.store;
+        let key = format!("_drumlin/staging/{}/probe", segment_id(0));
+        store.write(&key, b"first").await?;
+        let overwrote = store.write(&key, b"second").await?
+            && store.read(&key).await?.is_some_and(|kept| kept == b"second");
+        store.remove(&key).await?;
+        if overwrote {
+            let advice = "it must honour If-None-Match, as S3 and MinIO do";
+            return Err(FaultKind::Unsafe
+                .because(format!("store {} overwrites objects when told not to; {advice}", store.location()))
+                .into());
+        }
+        anyhow::Ok(())
+    };
+    probe.await.with_context(|| format!("connection `{}`", job.to.name))
+}

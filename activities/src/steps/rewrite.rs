@@ -1,0 +1,40 @@
+//! Writes a file again with only some of its rows.
+
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use drumlin_proto::{DataFile, FaultKind, Table};
+
+use crate::fault::is_damage;
+use crate::format::{Archive, FileReader, FileSet, check_rows};
+
+/// Stages the rows marked in `kept` as a new file, and verifies it as the first was.
+pub(super) async fn rewrite(
+    archive: &Archive,
+    segment: &str,
+    contents: File,
+    file: &DataFile,
+    tables: &[Table],
+    kept: Vec<bool>,
+) -> Result<DataFile> {
+    let mut reader = FileReader::open(contents, file, tables)?;
+    let (mut files, table) = (FileSet::new(tables.to_vec()), file.table as usize);
+    let new =
+        files.add_file(table, file.path.rsplit_once('/').context("a file is in a folder")?.0.to_owned());
+    let filter = move || {
+        let mut kept = kept.into_iter();
+        while let Some(read) = reader.next_rows()? {
+            for (row, family) in read.rows.iter().zip(read.families).filter(|_| kept.next() == Some(true)) {
+                files.append(new, row, row.hash(table), family)?;
+            }
+        }
+        files.finish()
+    };
+    let written = tokio::task::spawn_blocking(filter).await??;
+    let new = archive.stage(segment, written).await?.pop().context("one file was written")?;
+    match archive.fetch_staged(segment, &new).await {
+        // The first file is still there, so this one can be made again.
+        Err(error) if is_damage(&error) => Err(FaultKind::Transient.because(error.to_string()).into()),
+        contents => check_rows(contents?, &new, tables).await.map(|()| new),
+    }
+}

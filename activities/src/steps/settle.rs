@@ -1,0 +1,194 @@
+//! Settle: makes the archive hold exactly the rows that the ledger says are out of the source.
+//! Any number of attempts may run at once, or stop at any line.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use drumlin_proto::{ChunkEntry, DataFile, Manifest, Outcome, Segment, Tally, add_counts};
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+
+use super::identity::{check_owner, needs_approval};
+use super::rewrite::rewrite;
+use super::{Attempt, Site};
+use crate::failpoint;
+use crate::fault::is_damage;
+use crate::format::{Archive, FILES_AT_ONCE, ManifestName, places};
+use crate::ledger::{Head, Pending};
+use crate::store::StoreAddress;
+
+/// Works whether or not the job has changed since: the ledger says where the segment's files are.
+pub async fn settle(attempt: &Attempt<'_>, segment: &Segment) -> Result<Outcome> {
+    let mut site = Site::open(attempt.job).await?;
+    let outcome =
+        match site.ledger.heads(&mut site.db).await?.into_iter().find(|head| head.segment == segment.id) {
+            Some(head) => site.settle_listed(&head).await?,
+            None => site.settle_unlisted(&segment.id, &segment.restores).await?,
+        };
+    failpoint::hit("settle.done").await?;
+    Ok(outcome)
+}
+
+impl Site<'_> {
+    /// Settles every segment of the job that is open or has left strays. Returns what the open ones moved.
+    pub(super) async fn recover(&mut self) -> Result<Tally> {
+        // Listed first: a segment that is staged by now is in the ledger by then, unless it has been settled.
+        let mut unlisted: BTreeSet<_> = self.archive.staged_segments().await?.into_keys().collect();
+        let mut recovered = Tally::default();
+        for head in self.ledger.heads(&mut self.db).await? {
+            unlisted.remove(&head.segment);
+            recovered.add(self.settle_listed(&head).await?.tally.unwrap_or_default());
+        }
+        for segment in unlisted {
+            self.settle_unlisted(&segment, "").await?;
+        }
+        recovered.stayed.clear();
+        Ok(recovered)
+    }
+
+    async fn settle_listed(&mut self, head: &Head) -> Result<Outcome> {
+        let address =
+            StoreAddress::parse(&head.detail.store).context("the ledger names no store for a segment")?;
+        let archive = Archive::open(&address, &self.job.name).await?;
+        let (segment, restores) = (&head.segment, &head.detail.restores);
+        check_owner(self.job, &mut self.db, &archive).await?;
+        let name = ManifestName::sealed_by(segment, restores);
+        let mut sealed = archive.manifest(&name).await?;
+        if sealed.as_ref().is_some_and(|manifest| manifest.sealed_by == *segment)
+            && self.is_open(segment).await?
+        {
+            return Err(self.store_is_ahead().into());
+        }
+
+        let Some(entries) = self.ledger.close(&mut self.db, segment).await? else {
+            return self.settle_unlisted(segment, restores).await;
+        };
+        failpoint::hit("settle.closed").await?;
+        if sealed.is_none() && !entries.is_empty() {
+            sealed = match seal(&archive, &name, head, &entries).await {
+                // Another attempt may have sealed it, and cleared away what this one was reading.
+                Err(error) if is_damage(&error) => Some(archive.manifest(&name).await?.ok_or(error)?),
+                manifest => Some(manifest?),
+            };
+            failpoint::hit("settle.sealed").await?;
+        }
+        let outcome = finish(&archive, segment, &name, sealed).await?;
+        self.ledger.prune(&mut self.db, segment).await?;
+        Ok(outcome)
+    }
+
+    /// The ledger has no row: the segment was settled and pruned, or the row is lost.
+    async fn settle_unlisted(&mut self, segment: &str, restores: &str) -> Result<Outcome> {
+        check_owner(self.job, &mut self.db, &self.archive).await?;
+        let may_have_deleted = self.archive.staged_segments().await?.get(segment) == Some(&true);
+        let name = ManifestName::sealed_by(segment, restores);
+        let sealed = self.archive.manifest(&name).await?;
+        if sealed.is_none() && may_have_deleted {
+            let cause = format!(
+                "segment {segment} was being deleted, and the ledger no longer says which of its rows went; its files are kept"
+            );
+            return Err(needs_approval(self.job, &cause).into());
+        }
+        finish(&self.archive, segment, &name, sealed).await
+    }
+}
+
+/// Takes the rows that are in the source out of the segment's files, and seals a manifest of the rest.
+async fn seal(
+    archive: &Archive,
+    name: &ManifestName,
+    head: &Head,
+    entries: &[ChunkEntry],
+) -> Result<Manifest> {
+    let (segment, restored) = (&head.segment, ManifestName::parse(&head.detail.restores));
+    let mut manifest = match &restored {
+        Some(restored) => archive.existing_manifest(restored).await?,
+        None => archive.deleting(segment).await?,
+    };
+    let tables = manifest.tree.clone().unwrap_or_default().tables;
+    let mut moved: Vec<_> = manifest.files.iter().map(|file| vec![false; file.rows as usize]).collect();
+    let mut tally = Tally::default();
+    for entry in entries {
+        for (file, row) in places(&entry.moved) {
+            *moved
+                .get_mut(file as usize)
+                .and_then(|rows| rows.get_mut(row as usize))
+                .context("the ledger names a row that its segment lacks")? = true;
+        }
+        tally.add(Tally {
+            stayed: entry.stayed.clone(),
+            longest_transaction_ms: entry.milliseconds,
+            ..Tally::default()
+        });
+    }
+
+    manifest.removes.clear();
+    for (file, moved) in std::mem::take(&mut manifest.files).into_iter().zip(moved) {
+        add_counts(
+            &mut tally.rows,
+            [(
+                tables[file.table as usize].label.clone(),
+                moved.iter().filter(|moved| **moved).count() as u64,
+            )],
+        );
+        let kept: Vec<_> = moved.into_iter().map(|moved| moved != restored.is_some()).collect();
+        if !kept.contains(&false) {
+            manifest.files.push(file);
+            continue;
+        }
+        if kept.contains(&true) {
+            let contents = if restored.is_some() {
+                archive.fetch_published(&file).await?
+            } else {
+                archive.fetch_staged(segment, &file).await?
+            };
+            manifest.files.push(rewrite(archive, segment, contents, &file, &tables, kept).await?);
+        }
+        manifest.removes.extend(restored.is_some().then_some(file.path));
+    }
+    if restored.is_none() {
+        tally.row_bytes = manifest.files.iter().map(|file| file.row_bytes).sum();
+        tally.file_bytes = manifest.files.iter().map(|file| file.bytes).sum();
+    }
+    let complete = Pending::new(entries, entries[0].total).next_gap().is_none();
+    archive.seal(name, &signed(manifest, segment, Outcome { tally: Some(tally), complete })).await
+}
+
+/// Keeps every row that a segment copied, for when nobody knows which of them left the source.
+pub(super) async fn seal_whole(archive: &Archive, segment: &str) -> Result<()> {
+    let manifest = signed(archive.deleting(segment).await?, segment, Outcome::default());
+    archive.seal(&ManifestName::sealed_by(segment, ""), &manifest).await.map(drop)
+}
+
+fn signed(manifest: Manifest, segment: &str, outcome: Outcome) -> Manifest {
+    Manifest {
+        sealed_by: segment.to_owned(),
+        sealed_at: Timestamp::now().to_string(),
+        outcome: Some(outcome),
+        ..manifest
+    }
+}
+
+/// Publishes what the segment's manifest names, and only then removes what it does not.
+async fn finish(
+    archive: &Archive,
+    segment: &str,
+    name: &ManifestName,
+    sealed: Option<Manifest>,
+) -> Result<Outcome> {
+    let manifest = sealed.filter(|manifest| manifest.sealed_by == segment).unwrap_or_default();
+    if !manifest.files.is_empty() && archive.manifest(&name.next()).await?.is_none() {
+        let own = manifest
+            .files
+            .into_iter()
+            .filter(|file| file.path.contains(&format!("/{segment}-")))
+            .collect::<Vec<_>>();
+        let publish = |file: DataFile| async move { archive.publish(segment, &file).await };
+        stream::iter(own).map(publish).buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
+    }
+    failpoint::hit("settle.published").await?;
+    archive.remove_all(manifest.removes).await?;
+    archive.clear_staging(segment).await?;
+    failpoint::hit("settle.cleared").await?;
+    Ok(manifest.outcome.unwrap_or_default())
+}

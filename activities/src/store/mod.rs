@@ -1,0 +1,173 @@
+//! Where archives live: S3 or a folder, behind one small interface with retries around it.
+
+mod folder;
+mod s3;
+
+use std::fmt;
+use std::fs::File;
+use std::io::{Read, Seek, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use drumlin_proto::FaultKind;
+use futures::future::BoxFuture;
+
+use crate::connection::Connection;
+use crate::{classify, failpoint};
+
+const TRIES: u32 = 3;
+
+/// Keys are relative to one job's folder. Whatever a call has acknowledged survives a crash.
+#[async_trait]
+trait Backend: Send + Sync {
+    /// Stores all of `contents` or nothing. Returns false, and changes nothing, if the key exists.
+    async fn create(&self, key: &str, contents: File) -> Result<bool>;
+    async fn get(&self, key: &str) -> Result<Option<File>>;
+    /// Every key below `folder`, without that prefix.
+    async fn list(&self, folder: &str) -> Result<Vec<String>>;
+    /// Does nothing if `from` does not exist nor, unless told to `replace` it, if `to` does.
+    async fn copy(&self, from: &str, to: &str, replace: bool) -> Result<()>;
+    /// Does nothing if the key does not exist.
+    async fn remove(&self, key: &str) -> Result<()>;
+}
+
+#[derive(Clone, PartialEq, Eq, Debug)]
+pub enum StoreAddress {
+    S3 { bucket: String, prefix: String },
+    Folder(PathBuf),
+}
+
+impl StoreAddress {
+    pub fn resolve(connection: &Connection) -> Result<Self> {
+        let text = connection.expand()?;
+        if text.starts_with('~') {
+            return Err(connection
+                .wrong("starts with `~`, which only a shell expands; write ${HOME}")
+                .into());
+        }
+        match Self::parse(&text) {
+            Some(Self::Folder(path)) => {
+                Ok(Self::Folder(std::path::absolute(connection.base.join(path))?.components().collect()))
+            }
+            Some(address) => Ok(address),
+            None => Err(connection.wrong("is not a store; `to` takes s3://bucket/prefix or a folder").into()),
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.split_once("://") {
+            None if text.is_empty() => None,
+            None => Some(Self::Folder(text.into())),
+            Some(("file", path)) => Some(Self::Folder(path.into())),
+            Some(("s3", path)) => {
+                let mut parts = path.split('/').filter(|part| !part.is_empty());
+                let bucket = parts.next().filter(|_| !path.contains(['@', '?']))?;
+                Some(Self::S3 {
+                    bucket: bucket.to_owned(),
+                    prefix: parts.map(|part| format!("/{part}")).collect(),
+                })
+            }
+            Some(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for StoreAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::S3 { bucket, prefix } => write!(f, "s3://{bucket}{prefix}"),
+            Self::Folder(path) => path.display().fmt(f),
+        }
+    }
+}
+
+pub struct Store {
+    backend: Box<dyn Backend>,
+    pub address: StoreAddress,
+    job: String,
+}
+
+impl Store {
+    pub async fn open(address: &StoreAddress, job: &str) -> Result<Self> {
+        let backend: Box<dyn Backend> = match address {
+            StoreAddress::S3 { bucket, prefix } => {
+                Box::new(s3::S3::open(bucket, &format!("{prefix}/{job}/")[1..]).await)
+            }
+            StoreAddress::Folder(path) => Box::new(folder::Folder::new(path.join(job))),
+        };
+        Ok(Self { backend, address: address.clone(), job: job.to_owned() })
+    }
+
+    pub fn location(&self) -> String {
+        format!("{}/{}", self.address, self.job)
+    }
+
+    /// False may also mean that an earlier try of this very call got through.
+    pub async fn create(&self, key: &str, contents: &File) -> Result<bool> {
+        let create = || async move {
+            let mut contents = contents.try_clone()?;
+            contents.rewind()?;
+            self.backend.create(key, contents).await
+        };
+        self.call("store.created", key, || Box::pin(create())).await
+    }
+
+    pub async fn write(&self, key: &str, bytes: &[u8]) -> Result<bool> {
+        let mut contents = tempfile::tempfile()?;
+        contents.write_all(bytes)?;
+        self.create(key, &contents).await
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Option<File>> {
+        self.call("store.got", key, || self.backend.get(key)).await
+    }
+
+    pub async fn read(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        let Some(mut contents) = self.get(key).await? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        contents.rewind()?;
+        contents.read_to_end(&mut bytes)?;
+        Ok(Some(bytes))
+    }
+
+    /// In order.
+    pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let mut keys = self.call("store.listed", folder, || self.backend.list(folder)).await?;
+        keys.sort();
+        Ok(keys)
+    }
+
+    pub async fn copy(&self, from: &str, to: &str, replace: bool) -> Result<()> {
+        self.call("store.copied", to, || self.backend.copy(from, to, replace)).await
+    }
+
+    pub async fn remove(&self, key: &str) -> Result<()> {
+        self.call("store.removed", key, || self.backend.remove(key)).await
+    }
+
+    /// Rides out a blip, so that one lost request does not repeat a whole step.
+    async fn call<'a, T>(
+        &self,
+        failpoint: &str,
+        key: &str,
+        call: impl Fn() -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        if key.starts_with('/') || key.split('/').any(|part| part == "..") {
+            return Err(FaultKind::Damaged
+                .because(format!("`{key}` lies outside {}", self.location()))
+                .into());
+        }
+        let mut tries = 1;
+        loop {
+            let result = call().await;
+            let acknowledged = failpoint::hit(failpoint).await;
+            match acknowledged.and(result) {
+                Err(error) if tries < TRIES && classify(&error).kind() == FaultKind::Transient => tries += 1,
+                result => return result.with_context(|| format!("store {}", self.location())),
+            }
+            tokio::time::sleep(Duration::from_millis(50 << tries)).await;
+        }
+    }
+}

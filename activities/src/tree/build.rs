@@ -1,0 +1,210 @@
+//! Builds a job's tree from the foreign keys and its links.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use drumlin_proto::{FaultKind, Relation, Table, TableName, Tree};
+
+use super::{Names, catalog_stamp};
+use crate::job::{ChildPolicy, Job};
+use crate::sql::{Db, Facts, Index, Transaction};
+
+const MOST_TABLES: usize = 500;
+
+/// A tree, with what the catalog says of each of its tables.
+pub struct Surveyed {
+    pub tree: Tree,
+    facts: HashMap<TableName, Facts>,
+}
+
+impl Surveyed {
+    pub fn facts(&self, name: &TableName) -> &Facts {
+        &self.facts[name]
+    }
+
+    pub fn set_rows(&mut self, name: &TableName, rows: u64) {
+        self.facts.entry(name.clone()).and_modify(|facts| facts.rows = rows);
+    }
+}
+
+/// A job's names, resolved. It has one tree for its table, and one for each table that inherits from it.
+pub struct Forest {
+    pub names: Names,
+    pub roots: Vec<TableName>,
+    policies: HashMap<TableName, ChildPolicy>,
+    links: Vec<Relation>,
+    facts: HashMap<TableName, Facts>,
+}
+
+impl Forest {
+    pub async fn resolve(db: &mut Db, job: &Job) -> Result<Self> {
+        let mut names = Names::load(db).await?;
+        let root = names.table(db, &job.table, None).await?;
+        let mut forest = Self {
+            names,
+            roots: Vec::new(),
+            policies: HashMap::new(),
+            links: Vec::new(),
+            facts: HashMap::new(),
+        };
+        forest.roots = forest.with_heirs(db, &root).await?;
+        for (written, policy) in &job.children {
+            let child = forest.names.table(db, written, Some(&root)).await?;
+            forest.policies.insert(child, *policy);
+        }
+        for link in &job.links {
+            let child = forest.names.table(db, &link.child, Some(&root)).await?;
+            let parent = forest.names.table(db, &link.parent, Some(&root)).await?;
+            for (table, columns) in [(&child, &link.child_columns), (&parent, &link.parent_columns)] {
+                let table = &forest.describe(db, table).await?.table;
+                columns.iter().try_for_each(|column| Names::column(table, column).map(drop))?;
+            }
+            for parent in forest.with_heirs(db, &parent).await? {
+                let (child_columns, parent_columns) =
+                    (link.child_columns.clone(), link.parent_columns.clone());
+                forest.links.push(Relation {
+                    child: Some(child.clone()),
+                    parent: Some(parent),
+                    child_columns,
+                    parent_columns,
+                    ..Relation::default()
+                });
+            }
+        }
+        Ok(forest)
+    }
+
+    /// One tree, and a stamp of the catalog that is known to go with it.
+    pub async fn stamped_tree(db: &mut Db, job: &Job, root: &TableName) -> Result<(Surveyed, String)> {
+        let mut stamped = None::<(Tree, String)>;
+        loop {
+            db.begin(Transaction::Snapshot).await?;
+            let surveyed = Self::resolve(db, job).await?.tree(db, root).await?;
+            // The stamp is good only if a tree read after it is the one that it was taken of.
+            if let Some((_, stamp)) = stamped.filter(|(tree, _)| *tree == surveyed.tree) {
+                db.commit().await?;
+                return Ok((surveyed, stamp));
+            }
+            let stamp = catalog_stamp(db, &surveyed.tree).await?;
+            stamped = Some((surveyed.tree, stamp));
+        }
+    }
+
+    /// Every tree. Fails if the job names a table that none of them reaches, which would do nothing.
+    pub async fn trees(&mut self, db: &mut Db) -> Result<Vec<Surveyed>> {
+        let mut trees = Vec::new();
+        for root in self.roots.clone() {
+            trees.push(self.tree(db, &root).await?);
+        }
+        let relations = || trees.iter().flat_map(|surveyed| &surveyed.tree.relations);
+        let unreached = |what: &str, name: &TableName, how: &str| {
+            Err(FaultKind::Usage.because(format!("`{what}` names `{}` {how}", self.names.label(name))).into())
+        };
+        if let Some(child) =
+            self.policies.keys().find(|child| relations().all(|relation| relation.child() != *child))
+        {
+            return unreached(
+                "children",
+                child,
+                "but no foreign key or link leads from it to the job's tables; add it to `links`",
+            );
+        }
+        if let Some(link) =
+            self.links.iter().find(|link| relations().all(|relation| relation.parent() != link.parent()))
+        {
+            return unreached(
+                "links",
+                link.parent(),
+                "as a parent, but its rows do not leave; a link is `child.column -> parent.column`",
+            );
+        }
+        Ok(trees)
+    }
+
+    async fn tree(&mut self, db: &mut Db, root: &TableName) -> Result<Surveyed> {
+        let mut tree = Tree { engine: db.dialect.engine().into(), ..Tree::default() };
+        tree.tables.push(self.describe(db, root).await?.table.clone());
+        let mut next = 0;
+        while let Some(parent) = tree.tables.get(next).map(|table| table.name().clone()) {
+            for relation in self.relations_to(db, &parent, root).await? {
+                if relation.follow && tree.position(relation.child()).is_none() {
+                    tree.tables.push(self.describe(db, relation.child()).await?.table.clone());
+                }
+                tree.relations.push(relation);
+            }
+            if tree.tables.len() > MOST_TABLES {
+                let advice = "set some children to \"hold\", or start from a table further down";
+                return Err(FaultKind::Unsafe
+                    .because(format!("the tree has over {MOST_TABLES} tables; {advice}"))
+                    .into());
+            }
+            next += 1;
+        }
+        for child in tree.relations.iter().map(|relation| relation.child().clone()).collect::<Vec<_>>() {
+            if tree.table(&child).is_none() {
+                tree.holders.push(self.describe(db, &child).await?.table.clone());
+            }
+        }
+        Ok(Surveyed { tree, facts: self.facts.clone() })
+    }
+
+    async fn relations_to(
+        &mut self,
+        db: &mut Db,
+        parent: &TableName,
+        root: &TableName,
+    ) -> Result<Vec<Relation>> {
+        let mut declared = db.dialect.foreign_keys(db, parent).await?;
+        declared.extend(self.links.iter().cloned());
+        let mut relations = Vec::<Relation>::new();
+        for declared in declared.into_iter().filter(|relation| relation.parent() == parent) {
+            let unique_indexes = self.facts[parent].indexes.iter().filter(|index| index.unique);
+            let single_parent = unique_indexes
+                .into_iter()
+                .any(|index| index.columns.iter().all(|column| declared.parent_columns.contains(column)));
+            // A table inherits its parent's columns, but not its foreign keys.
+            for child in self.with_heirs(db, declared.child()).await? {
+                let policy = self.policies.get(&child).or(self.policies.get(declared.child()));
+                let follow = policy.map_or(!declared.on_delete.starts_with("SET"), |policy| *policy == ChildPolicy::Follow)
+                    // Another root's rows leave only by matching the job themselves.
+                    && (child == *root || !self.roots.contains(&child));
+                let enforced = declared.enforced && child == *declared.child();
+                let relation =
+                    Relation { child: Some(child), follow, enforced, single_parent, ..declared.clone() };
+                match relations.iter_mut().find(|known| same_columns(known, &relation)) {
+                    Some(known) => {
+                        (known.follow, known.enforced) = (known.follow && follow, known.enforced || enforced)
+                    }
+                    None => relations.push(relation),
+                }
+            }
+        }
+        Ok(relations)
+    }
+
+    async fn with_heirs(&mut self, db: &mut Db, name: &TableName) -> Result<Vec<TableName>> {
+        Ok([name].into_iter().chain(&self.describe(db, name).await?.heirs).cloned().collect())
+    }
+
+    async fn describe(&mut self, db: &mut Db, name: &TableName) -> Result<&Facts> {
+        if !self.facts.contains_key(name) {
+            let mut facts = db.dialect.describe(db, name).await?;
+            facts.table.label = self.names.label(name);
+            if let Some(Index { name, columns, .. }) = key_of(&facts.table, &facts.indexes).cloned() {
+                (facts.table.key_index, facts.table.key) = (name, columns);
+            }
+            self.facts.insert(name.clone(), facts);
+        }
+        Ok(&self.facts[name])
+    }
+}
+
+fn same_columns(a: &Relation, b: &Relation) -> bool {
+    (a.child(), &a.child_columns, &a.parent_columns) == (b.child(), &b.child_columns, &b.parent_columns)
+}
+
+/// The primary key, or else the first unique index without NULLs.
+fn key_of<'a>(table: &Table, indexes: &'a [Index]) -> Option<&'a Index> {
+    let never_null = |name: &String| table.column(name).is_some_and(|column| !column.nullable);
+    indexes.iter().find(|index| index.unique && index.columns.iter().all(never_null))
+}

@@ -1,0 +1,122 @@
+//! What stands in the way of archiving a tree, and what its owner should know.
+
+use anyhow::Result;
+use drumlin_proto::{FaultKind, Relation, Table, TableName};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::Surveyed;
+use crate::format::{EXACT_COLUMN, FAMILY_COLUMN};
+use crate::job::Job;
+use crate::sql::{Db, Purpose};
+
+/// Parent rows times child rows past which a missing index would keep the server scanning for many minutes.
+const MOST_SCANNED_PAIRS: f64 = 2e10;
+
+#[derive(Default, Serialize)]
+pub struct Findings {
+    /// Each of these stops the job, and says how to mend it.
+    pub refusals: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Findings {
+    pub fn ensure_safe(&self) -> Result<()> {
+        match &self.refusals[..] {
+            [] => Ok(()),
+            [only] => Err(FaultKind::Unsafe.because(only).into()),
+            all => Err(FaultKind::Unsafe
+                .because(format!("{} things stand in the way:\n- {}", all.len(), all.join("\n- ")))
+                .into()),
+        }
+    }
+}
+
+pub async fn check_grants(
+    db: &mut Db,
+    needs: &[(&TableName, Purpose)],
+    findings: &mut Findings,
+) -> Result<()> {
+    for (name, purpose) in needs {
+        let grants = db.dialect.missing_grants(db, name, *purpose).await?;
+        findings
+            .refusals
+            .extend(grants.into_iter().map(|grant| format!("the account lacks a grant: {grant}")));
+    }
+    Ok(())
+}
+
+/// `leaving` is the share of the tree's rows that is expected to go.
+pub fn check_tree(db: &Db, job: &Job, surveyed: &Surveyed, leaving: f64, findings: &mut Findings) {
+    let tree = &surveyed.tree;
+    for table in tree.all_tables() {
+        let refusals = surveyed.facts(table.name()).refusals.iter();
+        findings.refusals.extend(refusals.map(|refusal| format!("{}: {refusal}", table.label)));
+    }
+    for table in &tree.tables {
+        check_table(db, job, table, findings);
+    }
+    for relation in &tree.relations {
+        check_relation(db, surveyed, relation, leaving, findings);
+    }
+}
+
+fn check_table(db: &Db, job: &Job, table: &Table, findings: &mut Findings) {
+    let label = &table.label;
+    if table.key.is_empty() && db.dialect.place_columns(table).is_empty() {
+        findings.refusals.push(format!(
+            "{label} has no primary key and no unique index on whole NOT NULL columns, so its rows cannot be told apart; add one: \
+             ALTER TABLE {} ADD COLUMN row_id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE UNIQUE",
+            db.dialect.qualified(table.name())
+        ));
+    }
+    let ours = [FAMILY_COLUMN, EXACT_COLUMN, "drumlin_year", "drumlin_month"];
+    for column in table.columns.iter().filter(|column| ours.contains(&column.name.to_lowercase().as_str())) {
+        findings.refusals.push(format!(
+            "{label} has a column `{}`, a name that the archive uses itself; rename it",
+            column.name
+        ));
+    }
+    for trigger in &table.delete_triggers {
+        let fires = format!("each delete from {label} sets off the trigger or rule `{trigger}`");
+        if job.allow_triggers.contains(trigger) {
+            findings.warnings.push(fires);
+        } else {
+            findings
+                .refusals
+                .push(format!("{fires}; if that is right, add to the job: allow_triggers = [{trigger:?}]"));
+        }
+    }
+}
+
+fn check_relation(db: &Db, surveyed: &Surveyed, relation: &Relation, leaving: f64, findings: &mut Findings) {
+    let (child, parent) = (surveyed.facts(relation.child()), surveyed.facts(relation.parent()));
+    let named = format!("{}({})", child.table.label, relation.child_columns.join(", "));
+    if relation.on_delete == "UNKNOWN" {
+        findings.refusals.push(format!(
+            "this account cannot see what the foreign key on {named} does on delete; GRANT REFERENCES ON {} to it",
+            db.dialect.qualified(relation.child())
+        ));
+    }
+    if !relation.enforced {
+        findings.warnings.push(format!(
+            "no foreign key covers all of {named}, so a row inserted after its parent in {} has left will be an orphan",
+            parent.table.label
+        ));
+    }
+    let indexed = child
+        .indexes
+        .iter()
+        .any(|index| index.columns.first().is_some_and(|first| relation.child_columns.contains(first)));
+    if !indexed {
+        let columns = relation.child_columns.iter().map(|column| db.dialect.quote(column)).join(", ");
+        let index =
+            db.dialect.quote(&format!("{}_{}", relation.child().name, relation.child_columns.join("_")));
+        let advice = format!(
+            "{named} has no index, so the table is scanned again and again; add one: CREATE INDEX {index} ON {} ({columns})",
+            db.dialect.qualified(relation.child())
+        );
+        let too_slow = parent.rows as f64 * leaving * child.rows as f64 > MOST_SCANNED_PAIRS;
+        if too_slow { &mut findings.refusals } else { &mut findings.warnings }.push(advice);
+    }
+}

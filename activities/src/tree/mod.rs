@@ -1,0 +1,11 @@
+//! The tables that a job touches, and how they are related.
+
+mod build;
+mod checks;
+mod names;
+mod target;
+
+pub use build::{Forest, Surveyed};
+pub use checks::{Findings, check_grants, check_tree};
+pub use names::Names;
+pub use target::{Group, Target, catalog_stamp, groups};

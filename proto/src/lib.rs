@@ -1,0 +1,14 @@
+//! The messages that Drumlin keeps in Temporal, in the store and in the ledger.
+//! Serde reads and writes them as protobuf JSON.
+
+#[allow(clippy::all)]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/drumlin.v1.rs"));
+    include!(concat!(env!("OUT_DIR"), "/drumlin.v1.serde.rs"));
+}
+mod fault;
+mod schema;
+mod tally;
+
+pub use generated::*;
+pub use tally::{CHANGED, Counts, LOCKED, add_counts};

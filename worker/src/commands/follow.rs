@@ -1,0 +1,170 @@
+//! Stays with a run, and works on it where no worker does.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use drumlin_activities::{Activities, Job};
+use drumlin_proto::State;
+
+use crate::cli::Exit;
+use crate::interrupt;
+use crate::show::{Meter, Report};
+use crate::temporal::{Hosted, Part, Role, Runs, Signal, Status, Temporal};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+const LOOK_FOR_ANSWER_EVERY: Duration = Duration::from_millis(50);
+const LOOK_FOR_WORKERS_EVERY: Duration = Duration::from_secs(5);
+/// A live worker handles a signal well within this.
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+
+const GONE: &str = "Temporal no longer knows the run";
+
+pub struct Follower<'a> {
+    job: &'a Job,
+    temporal: &'a Temporal,
+    pub runs: Runs,
+    workflow: Option<Hosted>,
+    activities: Option<Hosted>,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(job: &'a Job, temporal: &'a Temporal) -> Self {
+        Self { job, temporal, runs: temporal.runs_of(&job.name), workflow: None, activities: None }
+    }
+
+    /// No worker answered, so this command stepped in.
+    pub fn is_hosting(&self) -> bool {
+        self.workflow.is_some()
+    }
+
+    fn host_workflow(&mut self) {
+        self.workflow
+            .get_or_insert_with(|| self.temporal.host(&self.job.name, Part::Workflow, Role::Command));
+    }
+
+    pub fn host(&mut self) {
+        self.host_workflow();
+        let activities = || Part::Activities(Activities::new([self.job.clone()]));
+        self.activities
+            .get_or_insert_with(|| self.temporal.host(&self.job.name, activities(), Role::Command));
+    }
+
+    fn check_workers(&mut self) -> Result<()> {
+        self.workflow
+            .iter_mut()
+            .chain(&mut self.activities)
+            .try_for_each(|hosted| hosted.ended.try_recv().unwrap_or(Ok(())))
+    }
+
+    async fn status(&mut self) -> Result<Status> {
+        self.check_workers()?;
+        self.runs.latest().await?.context(GONE)
+    }
+
+    /// Sends a signal and waits until the workflow has handled it. No step runs here before that.
+    pub async fn signal(&mut self, signal: Signal) -> Result<Status> {
+        let handled = self.status().await?.progress.signals;
+        self.runs.signal(signal).await?;
+        let patience = if self.runs.is_polled_by(None).await? { ANSWER_WITHIN } else { Duration::ZERO };
+        let sent = Instant::now();
+        loop {
+            let status = self.status().await?;
+            if status.progress.signals > handled || !status.is_open {
+                return Ok(status);
+            }
+            if sent.elapsed() >= patience {
+                self.host_workflow();
+            }
+            tokio::time::sleep(LOOK_FOR_ANSWER_EVERY).await;
+        }
+    }
+
+    /// Signals, and stays until the run has settled its segments and stopped.
+    pub async fn stop(&mut self, signal: Signal) -> Result<Status> {
+        self.signal(signal).await?;
+        if self.is_hosting() {
+            self.host();
+        }
+        self.watch(
+            &mut Meter::hidden(),
+            LOOK_FOR_ANSWER_EVERY,
+            |state| !matches!(state, State::Pausing | State::Cancelling),
+            false,
+        )
+        .await
+    }
+
+    /// Shows the run until it ends or needs a person. Ctrl-C pauses it.
+    pub async fn follow(&mut self) -> Result<(Report, Exit)> {
+        if let Some(ui) = self.temporal.ui() {
+            eprintln!("Temporal UI: {ui}");
+        }
+        let mut meter = Meter::new();
+        let watched = tokio::select! {
+            status = self.watch(&mut meter, LOOK_EVERY, |state| state == State::Waiting, true) => Some(status?),
+            _ = interrupt::handle_next() => None,
+        };
+        drop(meter);
+        let status = match watched {
+            Some(status) => status,
+            None => {
+                eprintln!(
+                    "Pausing, once what has moved is settled. Ctrl-C again leaves at once, which is safe too."
+                );
+                self.stop(Signal::Pause).await?
+            }
+        };
+        let report = Report::new(&self.job.name, Some(&status));
+        let exit = match status.progress.state() {
+            State::Done => Exit::Done,
+            State::Paused => Exit::Interrupted,
+            _ => status.progress.fault.as_ref().map_or(Exit::Failed, |fault| fault.kind().into()),
+        };
+        if status.is_open {
+            eprintln!(
+                "The run is {}. Go on with `{}`, or end it with `drumlin cancel {}`.",
+                report.state,
+                report.command(),
+                self.job.name
+            );
+        }
+        Ok((report, exit))
+    }
+
+    /// With `step_in`, only `drumlin worker` is relied on: another command may leave at any time.
+    async fn watch(
+        &mut self,
+        meter: &mut Meter,
+        every: Duration,
+        until: impl Fn(State) -> bool,
+        step_in: bool,
+    ) -> Result<Status> {
+        let mut looked_for_workers = None::<Instant>;
+        loop {
+            if self.activities.is_none()
+                && looked_for_workers.is_none_or(|at| at.elapsed() > LOOK_FOR_WORKERS_EVERY)
+            {
+                looked_for_workers = Some(Instant::now());
+                if self
+                    .runs
+                    .is_polled_by(step_in.then_some(Role::Dedicated))
+                    .await
+                    .is_ok_and(|polled| !polled)
+                {
+                    self.host();
+                }
+            }
+            match self.runs.latest().await {
+                Ok(Some(status)) if status.is_open && !until(status.progress.state()) => meter.show(&status),
+                Ok(status) => return status.context(GONE),
+                // An outage of Temporal never ends a run.
+                Err(error) => meter.note(&format!("{error:#}; trying again")),
+            }
+            self.check_workers()?;
+            let started = Instant::now();
+            if tokio::time::timeout(every, self.runs.ended()).await.is_ok_and(|ended| !ended) {
+                tokio::time::sleep(every.saturating_sub(started.elapsed())).await;
+            }
+        }
+    }
+}

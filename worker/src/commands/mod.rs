@@ -1,0 +1,11 @@
+//! One file for each command.
+
+pub mod approve;
+pub mod control;
+pub mod demo;
+mod follow;
+pub mod plan;
+pub mod run;
+pub mod status;
+pub mod verify;
+pub mod worker;

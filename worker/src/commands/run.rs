@@ -1,0 +1,146 @@
+//! `run` and `restore`: plan, ask, then start a run or go on with the open one.
+
+use std::io::{IsTerminal, stdin};
+
+use anyhow::Result;
+use drumlin_activities::{Job, Plan, check_store_is_writable, differences, plan_archive, plan_restore};
+use drumlin_proto::{Action, FaultKind, Run, State};
+use jiff::Timestamp;
+
+use super::follow::Follower;
+use crate::cli::Exit;
+use crate::show::{Output, PlanView, Report, command_for};
+use crate::temporal::{Role, Signal, Status, Temporal};
+
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Leave the run to `drumlin worker`, and return at once
+    #[arg(long)]
+    pub detach: bool,
+    /// Settle and end the open run, and start anew
+    #[arg(long)]
+    pub restart: bool,
+}
+
+pub async fn run(job: &Job, action: Action, options: Options, output: Output) -> Result<Exit> {
+    let (report, exit) = execute(job, action, options).await?;
+    output.result(&report);
+    Ok(exit)
+}
+
+pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Report, Exit)> {
+    if !options.yes && !stdin().is_terminal() {
+        return Err(FaultKind::Usage
+            .because("there is no terminal to ask at; check `drumlin plan`, then add --yes")
+            .into());
+    }
+    let (definition, now) = (job.definition()?, Timestamp::now());
+    let (plan, temporal) = tokio::join!(plan(job, action, now), Temporal::connect());
+    let (mut plan, temporal) = (plan?, temporal?);
+    let mut follower = Follower::new(job, &temporal);
+
+    let open = follower.runs.open().await?;
+    let (resumed, replaced) = match open {
+        Some(open) if options.restart || open.progress.state() == State::Cancelling => (None, Some(open)),
+        open => (open, None),
+    };
+    if let Some(open) = &resumed {
+        ensure_same_job(job, action, open)?;
+        eprintln!("Going on with the run begun at {}.", open.progress.as_of);
+        plan = self::plan(job, action, open.progress.as_of.parse().unwrap_or(now)).await?;
+    }
+    if let Some(open) = &replaced {
+        ensure_can_settle(job, open)?;
+    }
+    eprintln!("{}\n", PlanView::brief(job, action, &plan));
+    plan.ensure_safe()?;
+    if options.detach && !follower.runs.is_polled_by(Some(Role::Dedicated)).await? {
+        let advice = "start one with `drumlin worker`, or leave out --detach";
+        return Err(FaultKind::Blocked
+            .because(format!("no worker is polling for `{}`; {advice}", job.name))
+            .into());
+    }
+    if !options.yes && !is_confirmed(action).await? {
+        return Err(FaultKind::Blocked.because("not confirmed; nothing was changed").into());
+    }
+    check_store_is_writable(job).await?;
+
+    if replaced.is_some() {
+        follower.stop(Signal::Cancel).await?;
+    }
+    if resumed.is_some() {
+        follower.signal(Signal::Resume).await?;
+    } else {
+        follower
+            .runs
+            .start(Run {
+                job: job.name.clone(),
+                action: action.into(),
+                definition,
+                as_of: now.to_string(),
+                ..Run::default()
+            })
+            .await?;
+    }
+    if options.detach {
+        return Ok((Report::new(&job.name, follower.runs.latest().await?.as_ref()), Exit::Done));
+    }
+    if follower.is_hosting() {
+        follower.host();
+    }
+    follower.follow().await
+}
+
+async fn plan(job: &Job, action: Action, as_of: Timestamp) -> Result<Plan> {
+    match action {
+        Action::Archive => plan_archive(job, as_of).await,
+        Action::Restore => plan_restore(job).await,
+    }
+}
+
+/// An open run goes on only as it was confirmed.
+pub fn ensure_same_job(job: &Job, action: Action, open: &Status) -> Result<()> {
+    let (name, confirmed) = (&job.name, &open.progress.definition);
+    let changes = differences(confirmed, &job.definition()?);
+    let problem = if open.progress.action() != action {
+        format!("job `{name}` is in the middle of `{}`.", command_for(name, open.progress.action()))
+    } else if !confirmed.is_empty() && !changes.is_empty() {
+        format!("job `{name}` has changed since its open run began:\n  {}", changes.join("\n  "))
+    } else {
+        return Ok(());
+    };
+    Err(FaultKind::Unsafe
+        .because(format!(
+            "{problem}\nTo settle that run and start anew, use `{} --restart`.",
+            command_for(name, action)
+        ))
+        .into())
+}
+
+/// What a run has deleted is written in its own source's ledger.
+fn ensure_can_settle(job: &Job, open: &Status) -> Result<()> {
+    match open.progress.definition.get("source") {
+        Some(old)
+            if open.progress.state() != State::Paused && Some(old) != job.definition()?.get("source") =>
+        {
+            let advice = format!("point the job there again and run `drumlin cancel {}` first", job.name);
+            Err(FaultKind::Unsafe
+                .because(format!("the open run must be settled on its own source, {old}; {advice}"))
+                .into())
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn is_confirmed(action: Action) -> Result<bool> {
+    match action {
+        Action::Archive => eprint!("Archive these rows, and delete them from the source? [y/N] "),
+        Action::Restore => eprint!("Move these rows back into the source? [y/N] "),
+    }
+    let answer =
+        tokio::task::spawn_blocking(|| stdin().lines().next().transpose()).await??.unwrap_or_default();
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}

@@ -1,0 +1,11 @@
+use anyhow::Result;
+use drumlin_activities::{Job, audit};
+
+use crate::cli::Exit;
+use crate::show::{AuditView, Output};
+
+pub async fn verify(job: &Job, output: Output) -> Result<Exit> {
+    let audit = audit(job).await?;
+    output.result(&AuditView(&audit));
+    Ok(if audit.problems.is_empty() { Exit::Done } else { Exit::Verification })
+}

@@ -1,0 +1,121 @@
+//! Reads `drumlin.toml`. Errors give the line but never quote it, since it may hold a password.
+
+mod job;
+mod times;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::Result;
+use drumlin_activities::{Connection, Job, nearest};
+use drumlin_proto::FaultKind;
+use serde::Deserialize;
+use toml::Spanned;
+
+use job::JobTable;
+
+const MOST_BYTES: u64 = 4 << 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    #[serde(default)]
+    connections: BTreeMap<String, Spanned<toml::Value>>,
+    #[serde(default)]
+    jobs: BTreeMap<Spanned<String>, JobTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a URL, or a table with `url`")]
+struct ConnectionTable {
+    url: String,
+    ledger: Option<String>,
+}
+
+/// What is wrong, and where in the file.
+struct Mistake {
+    place: Range<usize>,
+    message: String,
+}
+
+impl Mistake {
+    fn at<T>(value: &Spanned<T>, message: impl Into<String>) -> Self {
+        Self { place: value.span(), message: message.into() }
+    }
+}
+
+impl From<toml::de::Error> for Mistake {
+    fn from(error: toml::de::Error) -> Self {
+        // Serde lists every known name between backticks, after the wrong one.
+        let message = error.message().trim();
+        let mut names = message.split('`').skip(1).step_by(2);
+        let message = match names.next() {
+            Some(wrong) if message.starts_with("unknown field") => match nearest(wrong, names) {
+                advice if advice.is_empty() => message.replacen("field", "key", 1),
+                advice => format!("unknown key `{wrong}`{advice}"),
+            },
+            _ if message.starts_with("invalid type: string") => {
+                format!(
+                    "this cannot be a string{}",
+                    message.rfind(", expected").map_or("", |at| &message[at..])
+                )
+            }
+            _ => message.replacen("missing field", "missing key", 1),
+        };
+        Self { place: error.span().unwrap_or_default(), message }
+    }
+}
+
+pub struct JobFile {
+    pub jobs: Vec<Job>,
+}
+
+impl JobFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let wrong = |message: String| FaultKind::Usage.because(format!("{}{message}", path.display()));
+        let mut text = String::new();
+        let read = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_string(&mut text));
+        if read.map_err(|error| {
+            wrong(format!(": cannot read the job file, which must be UTF-8 text: {error}"))
+        })? as u64
+            > MOST_BYTES
+        {
+            return Err(wrong(format!(" is over {} MB, which no job file is", MOST_BYTES >> 20)).into());
+        }
+        let path = std::path::absolute(path)?;
+        Ok(Self::parse(&text, path.parent().unwrap_or(&path)).map_err(|Mistake { place, message }| {
+            let line = 1 + text.bytes().take(place.start).filter(|byte| *byte == b'\n').count();
+            wrong(format!(", line {line}: {message}"))
+        })?)
+    }
+
+    fn parse(text: &str, base: &Path) -> Result<Self, Mistake> {
+        let document: Document = toml::from_str(text)?;
+        let mut connections = BTreeMap::new();
+        for (name, value) in document.connections {
+            let place = value.span();
+            let ConnectionTable { url, ledger } = match value.into_inner() {
+                toml::Value::String(url) => ConnectionTable { url, ledger: None },
+                table => table.try_into().map_err(|error| Mistake { place, ..Mistake::from(error) })?,
+            };
+            connections
+                .insert(name.clone(), Connection { name, template: url, base: base.to_owned(), ledger });
+        }
+        let jobs = document.jobs.into_iter().map(|(name, table)| table.into_job(name, &connections));
+        Ok(Self { jobs: jobs.collect::<Result<_, _>>()? })
+    }
+
+    pub fn job(&self, name: &str) -> Result<&Job> {
+        Ok(self.jobs.iter().find(|job| job.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.jobs.iter().map(|job| job.name.as_str()).collect();
+            let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+            FaultKind::Usage.because(format!(
+                "the job file has no job `{name}` (it has: {known}){}",
+                nearest(name, names)
+            ))
+        })?)
+    }
+}

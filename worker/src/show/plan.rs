@@ -1,0 +1,112 @@
+use std::fmt;
+
+use bytesize::ByteSize;
+use drumlin_activities::{Job, Plan, RootPlan};
+use drumlin_proto::Action;
+use indicatif::HumanCount;
+use serde::Serialize;
+
+use super::columns;
+
+#[derive(Serialize)]
+pub struct PlanView<'a> {
+    job: &'a str,
+    #[serde(rename = "where")]
+    filter: Option<&'a str>,
+    #[serde(flatten)]
+    plan: &'a Plan,
+    #[serde(skip)]
+    action: Action,
+    /// Before a run, the SQL is left out and refusals come as its error.
+    #[serde(skip)]
+    in_full: bool,
+}
+
+impl<'a> PlanView<'a> {
+    pub fn archive(job: &'a Job, plan: &'a Plan) -> Self {
+        Self { in_full: true, ..Self::brief(job, Action::Archive, plan) }
+    }
+
+    pub fn brief(job: &'a Job, action: Action, plan: &'a Plan) -> Self {
+        Self {
+            job: &job.name,
+            filter: job.filter.as_deref().filter(|_| action == Action::Archive),
+            plan,
+            action,
+            in_full: false,
+        }
+    }
+
+    fn root(&self, f: &mut fmt::Formatter<'_>, root: &RootPlan) -> fmt::Result {
+        let lines = root.tables.iter().map(|table| {
+            let name = if table.depth == 0 {
+                table.table.clone()
+            } else {
+                format!("{}└ {}", "  ".repeat(table.depth - 1), table.table)
+            };
+            let (rows, size) = match table.estimated {
+                Some((rows, 0)) => (format!("{} rows", HumanCount(rows)), String::new()),
+                Some((rows, bytes)) => {
+                    (format!("{} rows", HumanCount(rows)), ByteSize(bytes).display().si().to_string())
+                }
+                None => (if table.holds { "holds" } else { "as above" }.to_owned(), String::new()),
+            };
+            vec![
+                name,
+                rows,
+                size,
+                if table.via.is_empty() { String::new() } else { format!("by {}", table.via) },
+            ]
+        });
+        writeln!(f)?;
+        columns(f, lines, &[1, 2])?;
+        if self.in_full {
+            write!(
+                f,
+                "\n\nEach chunk walks the index {} and runs:\n  {}",
+                root.index,
+                root.sql.join("\n  ")
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for PlanView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { job, plan, .. } = self;
+        let (verb, from, to) = match self.action {
+            Action::Archive => ("archive about", &plan.source, &plan.store),
+            Action::Restore => ("restore", &plan.store, &plan.source),
+        };
+        write!(f, "{job}: {verb} {} rows", HumanCount(plan.estimated_rows))?;
+        let cutoff = plan.roots.first().and_then(|root| root.cutoff.as_deref());
+        let facts = [
+            ("from", Some(from.as_str())),
+            ("to", Some(to.as_str())),
+            ("cutoff", cutoff),
+            ("where", self.filter),
+        ];
+        columns(
+            f,
+            facts.into_iter().filter_map(|(name, fact)| Some(vec![name.to_owned(), fact?.to_owned()])),
+            &[],
+        )?;
+        plan.roots.iter().filter(|root| !root.tables.is_empty()).try_for_each(|root| self.root(f, root))?;
+        match &plan.ledger_ddl {
+            Some(ddl) if self.in_full => write!(
+                f,
+                "\n\nThe first run creates the ledger. A DBA may do that instead, and grant SELECT, INSERT, UPDATE and DELETE on it:\n  {ddl}"
+            )?,
+            Some(_) => write!(f, "\n\nThe run creates the table {} in the source.", plan.ledger)?,
+            None => {}
+        }
+        let refusals = if self.in_full { &plan.findings.refusals[..] } else { &[] };
+        for (title, items) in [("Note", &plan.findings.warnings[..]), ("In the way", refusals)] {
+            if !items.is_empty() {
+                write!(f, "\n\n{title}:\n- {}", items.join("\n- "))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! Runs a Temporal worker for one job inside this process.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use drumlin_activities::Activities;
+use drumlin_workflows::RunWorkflow;
+use temporalio_common::worker::WorkerDeploymentOptions;
+use temporalio_sdk::{Runtime, Worker, WorkerOptions};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use super::Temporal;
+use super::runs::name_of;
+
+/// A worker's identity starts with its role, so that a command can tell who is polling.
+#[derive(Clone, Copy)]
+pub enum Role {
+    /// `drumlin worker`, which stays.
+    Dedicated,
+    /// A command that works only while it runs.
+    Command,
+}
+
+impl Role {
+    pub(super) fn prefix(self) -> &'static str {
+        match self {
+            Self::Dedicated => "drumlin-worker",
+            Self::Command => "drumlin-command",
+        }
+    }
+}
+
+/// Apart, so that a command can have a signal handled before any row is touched.
+pub enum Part {
+    Workflow,
+    Activities(Activities),
+}
+
+/// Works until it is told to stop, or the process ends.
+pub struct Hosted {
+    stop: oneshot::Sender<()>,
+    pub ended: oneshot::Receiver<Result<()>>,
+}
+
+impl Hosted {
+    /// Hands back the steps in progress, so that another worker takes them at once.
+    pub async fn stop(self) -> Result<()> {
+        self.stop.send(()).ok();
+        self.ended.await?
+    }
+}
+
+impl Temporal {
+    pub fn host(&self, job: &str, part: Part, role: Role) -> Hosted {
+        let ((stop, stopped), (end, ended)) = (oneshot::channel(), oneshot::channel());
+        let (client, queue, tokio) = (self.client.clone(), name_of(job), Handle::current());
+        let work = async move || {
+            let host = nix::unistd::gethostname()?;
+            let options = WorkerOptions::new(queue)
+                .client_identity_override(format!(
+                    "{}:{}@{}",
+                    role.prefix(),
+                    std::process::id(),
+                    host.display()
+                ))
+                .deployment_options(WorkerDeploymentOptions::from_build_id(
+                    env!("CARGO_PKG_VERSION").to_owned(),
+                ))
+                // Short, so that a dead worker's run moves on soon, and progress and pauses travel promptly.
+                .sticky_queue_schedule_to_start_timeout(Duration::from_secs(1))
+                .max_heartbeat_throttle_interval(Duration::from_secs(1))
+                .graceful_shutdown_period(Duration::ZERO);
+            let options = match part {
+                Part::Workflow => options.register_workflow::<RunWorkflow>()?,
+                Part::Activities(activities) => options.register_activities(activities),
+            };
+            let runtime = Runtime::from_current_tokio(Default::default())?;
+            let mut worker =
+                Worker::new(&runtime, client, options.build()).map_err(|error| anyhow!("{error}"))?;
+            let shut_down = worker.shutdown_handle();
+            let stop_when_told = async {
+                if stopped.await.is_ok() {
+                    shut_down();
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                result = worker.run() => result.map_err(|error| anyhow!("the worker stopped: {error}")),
+                never = stop_when_told => never,
+            }
+        };
+        // The worker's future cannot move between threads, so it has one of its own.
+        std::thread::spawn(move || end.send(tokio.block_on(work())));
+        Hosted { stop, ended }
+    }
+}

@@ -1,0 +1,126 @@
+//! An archive: copy, verify, delete and settle, for each segment.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use drumlin_proto::{CHANGED, CopyInput, FaultKind, LOCKED, Outcome, Segment, Stretch, Tally, add_counts};
+use temporalio_workflow::join_all;
+
+use crate::run::{Context, RunContext};
+use crate::steps::{self, Stop, work};
+use crate::todo;
+
+/// One lane copies while the others verify, delete and settle.
+const LANES: usize = 3;
+/// How often keys are walked again for families that changed or were locked.
+const LATER_PASSES: u32 = 3;
+/// Segments double from the first size to the largest, so that deleting starts early.
+const FIRST_SEGMENT_BYTES: u64 = 8 << 20;
+const DOUBLINGS: u32 = 5;
+/// A store that damages this many segments in a row needs a person.
+const MOST_DAMAGED: u32 = 5;
+
+pub(crate) async fn archive(ctx: &Context) -> bool {
+    join_all((0..LANES).map(|_| lane(ctx))).await;
+    ctx.state(|run| run.checkpoint.todo.is_empty())
+}
+
+async fn lane(ctx: &Context) {
+    while let Some(stretch) = next_stretch(ctx).await {
+        if let Err(stop) = segment(ctx, stretch).await {
+            ctx.stop(stop);
+        }
+        ctx.state_mut(|run| run.busy_lanes -= 1);
+    }
+}
+
+/// Waits for the turn to copy: where a segment ends is known only once it has been read.
+async fn next_stretch(ctx: &Context) -> Option<Stretch> {
+    ctx.until(|run| !run.copying && (!run.checkpoint.todo.is_empty() || run.busy_lanes == 0)).await;
+    if ctx.should_yield() {
+        return None;
+    }
+    ctx.state_mut(|run| {
+        let stretch = todo::take(&mut run.checkpoint.todo)?;
+        run.copying = true;
+        run.busy_lanes += 1;
+        Some(stretch)
+    })
+}
+
+async fn segment(ctx: &Context, stretch: Stretch) -> Result<(), Stop> {
+    let (walked, segment, held) = copy(ctx, stretch).await?;
+    let Some(segment) = segment else {
+        ctx.record(None, held);
+        return Ok(());
+    };
+    let deleted = verify_and_delete(ctx, &segment).await;
+    let settled = ctx.settle(&segment).await;
+
+    let Outcome { tally, complete } = settled.as_ref().cloned().unwrap_or_default();
+    let mut tally = tally.unwrap_or_default();
+    add_counts(&mut tally.stayed, held.stayed);
+    if let Some(again) = walk_again(ctx, walked, complete, &tally) {
+        // The next walk counts whatever stays.
+        tally.stayed.clear();
+        ctx.state_mut(|run| todo::put_back(&mut run.checkpoint.todo, again));
+    }
+    ctx.record(Some(&segment), tally);
+    settled.and(deleted)
+}
+
+async fn copy(ctx: &Context, stretch: Stretch) -> Result<(Stretch, Option<Segment>, Tally), Stop> {
+    ctx.sleep(Duration::from_secs(stretch.not_before.saturating_sub(now(ctx)))).await;
+    let input = ctx.state(|run| CopyInput {
+        run: Some(run.input.clone()),
+        stretch: Some(stretch.clone()),
+        tables: run.checkpoint.tables.clone(),
+        sequence: run.checkpoint.sequence,
+        row_bytes: FIRST_SEGMENT_BYTES << run.checkpoint.segments.min(DOUBLINGS),
+    });
+    let table = stretch.table.clone().unwrap_or_default().name;
+    let copied = work(ctx, steps::CopyStep, input, &table).await;
+    ctx.state_mut(|run| {
+        run.copying = false;
+        let checkpoint = &mut run.checkpoint;
+        let copied = copied.inspect_err(|_| checkpoint.todo.insert(0, stretch.clone()))?;
+        let (walked, rest) = todo::split(stretch, copied.through);
+        checkpoint.todo.splice(..0, rest);
+        if let Some(segment) = &copied.segment {
+            checkpoint.sequence = segment.sequence;
+            checkpoint.segments += 1;
+        }
+        Ok((walked, copied.segment, Tally { stayed: copied.stayed, ..Tally::default() }))
+    })
+}
+
+async fn verify_and_delete(ctx: &Context, segment: &Segment) -> Result<(), Stop> {
+    let result = async {
+        work(ctx, steps::VerifyStep, ctx.input_for(segment), &segment.id).await?;
+        work(ctx, steps::DeleteStep, ctx.input_for(segment), &segment.id).await
+    };
+    let result = result.await;
+    let damaged = matches!(&result, Err(Stop::Fault(fault)) if fault.kind() == FaultKind::Damaged);
+    let in_a_row = ctx.state_mut(|run| {
+        run.checkpoint.damaged = if damaged { run.checkpoint.damaged + 1 } else { 0 };
+        run.checkpoint.damaged
+    });
+    // The rows are still in the source, so a damaged segment is simply copied again.
+    if damaged && in_a_row < MOST_DAMAGED { Ok(()) } else { result }
+}
+
+fn walk_again(ctx: &Context, walked: Stretch, complete: bool, tally: &Tally) -> Option<Stretch> {
+    if !complete {
+        return Some(walked);
+    }
+    let contended = [CHANGED, LOCKED].iter().any(|reason| tally.stayed.contains_key(*reason));
+    (contended && walked.pass < LATER_PASSES).then(|| Stretch {
+        pass: walked.pass + 1,
+        not_before: now(ctx) + (1 << walked.pass),
+        ..walked
+    })
+}
+
+fn now(ctx: &Context) -> u64 {
+    let since_epoch = ctx.workflow_time().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    since_epoch.unwrap_or_default().as_secs()
+}

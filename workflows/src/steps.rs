@@ -1,0 +1,102 @@
+//! The activities, and the one way in which the workflow calls them.
+
+use std::time::Duration;
+
+use drumlin_proto::{
+    Claim, ClaimInput, Copied, CopyInput, Discovery, Fault, FaultKind, Outcome, Run, SegmentInput, Tally,
+};
+use temporalio_common::ActivityDefinition;
+use temporalio_common::error::IncomingError;
+use temporalio_workflow::{ActivityExecutionError, ActivityOptions, RetryPolicy, WorkflowCancellationToken};
+
+use crate::run::Context;
+
+/// Declares activities without their code, which is in `drumlin-activities`.
+macro_rules! steps {
+    ($($step:ident, $name:literal, $input:ty => $output:ty;)*) => {$(
+        pub struct $step;
+
+        impl ActivityDefinition for $step {
+            type Input = $input;
+            type Output = $output;
+
+            fn name(&self) -> &str {
+                $name
+            }
+        }
+    )*};
+}
+
+steps! {
+    DiscoverStep, "drumlin.discover", Run => Discovery;
+    CopyStep, "drumlin.copy", CopyInput => Copied;
+    VerifyStep, "drumlin.verify", SegmentInput => ();
+    DeleteStep, "drumlin.delete", SegmentInput => ();
+    ClaimStep, "drumlin.claim", ClaimInput => Claim;
+    InsertStep, "drumlin.insert", SegmentInput => ();
+    SettleStep, "drumlin.settle", SegmentInput => Outcome;
+    ReleaseStep, "drumlin.release", Run => Tally;
+}
+
+/// A dead worker's step moves to another after this long.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(8);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(24 * 3600);
+
+/// Why a step gave no result.
+pub(crate) enum Stop {
+    Interrupted,
+    Fault(Fault),
+}
+
+/// Runs a step that a pause or a cancel cuts short.
+pub(crate) async fn work<A: ActivityDefinition>(
+    ctx: &Context,
+    step: A,
+    input: A::Input,
+    summary: &str,
+) -> Result<A::Output, Stop> {
+    let interrupt = ctx.state(|run| run.interrupt.clone());
+    if interrupt.is_cancelled() {
+        return Err(Stop::Interrupted);
+    }
+    execute(ctx, step, input, summary, interrupt).await
+}
+
+/// Runs a step that must happen even after a pause or a cancel.
+pub(crate) async fn clean_up<A: ActivityDefinition>(
+    ctx: &Context,
+    step: A,
+    input: A::Input,
+    summary: &str,
+) -> Result<A::Output, Stop> {
+    execute(ctx, step, input, summary, WorkflowCancellationToken::new()).await
+}
+
+async fn execute<A: ActivityDefinition>(
+    ctx: &Context,
+    step: A,
+    input: A::Input,
+    summary: &str,
+    interrupt: WorkflowCancellationToken,
+) -> Result<A::Output, Stop> {
+    // An interrupted step is not waited for: the ledger's fence stops it.
+    let options = ActivityOptions::with_start_to_close_timeout(LONGEST_ATTEMPT)
+        .heartbeat_timeout(HEARTBEAT_TIMEOUT)
+        .retry_policy(RetryPolicy::builder().maximum_interval(LONGEST_BACKOFF).build())
+        .cancellation_token(interrupt)
+        .summary(summary.to_owned())
+        .build();
+    ctx.execute_activity(step, input, options).await.map_err(|error| match error {
+        ActivityExecutionError::Cancelled(_) => Stop::Interrupted,
+        error => Stop::Fault(fault(&error)),
+    })
+}
+
+fn fault(error: &ActivityExecutionError) -> Fault {
+    let Some(IncomingError::Application(failure)) = error.cause() else {
+        return FaultKind::Blocked.because(error.to_string());
+    };
+    let kind = failure.type_name().and_then(FaultKind::from_str_name);
+    kind.unwrap_or(FaultKind::Blocked).because(failure.source_error().to_string())
+}
