@@ -13,14 +13,6 @@ fn hold_on_a_worker(project: &Project, failpoint: &str) -> Result<(Process, Gate
     Ok((worker, gate))
 }
 
-/// Gives a command that may not return before the held step does.
-fn steer(project: &Project, gate: &Gate, command: &str, states: [State; 2]) -> Result<()> {
-    let command = project.drumlin(command).spawn()?;
-    project.wait_until(&states)?;
-    gate.open()?;
-    command.wait()?.report().map(drop)
-}
-
 /// Presses Ctrl-C before anything is deleted.
 fn interrupt_a_run(project: &Project) -> Result<Outcome> {
     let gate = project.gate("verify.done");
@@ -42,8 +34,9 @@ fn pause_settles_and_resume_finishes() -> Result<()> {
         (&project.job, "archive", State::Running)
     );
 
-    steer(&project, &gate, "pause JOB", [State::Pausing, State::Paused])?;
-    let paused = project.wait_until(&[State::Paused])?;
+    let paused = project.drumlin("pause JOB").report()?;
+    gate.open()?;
+    assert_eq!(paused.state, State::Paused);
     assert!(paused.rows > 0);
     assert_eq!(paused.rows, oracle.check_exactly_once(&project)?.values().sum::<u64>());
 
@@ -58,9 +51,10 @@ fn cancel_settles_first(engine: Engine) -> Result<()> {
     let (oracle, project) = (shop::oracle(&database, CUTOFF)?, shop::project(&database, StoreKind::Folder)?);
     let (_worker, gate) = hold_on_a_worker(&project, "delete.committed")?;
 
-    steer(&project, &gate, "cancel JOB", [State::Cancelling, State::Cancelled])?;
+    let cancelled = project.drumlin("cancel JOB").report()?;
+    gate.open()?;
 
-    let cancelled = project.wait_until(&[State::Cancelled])?;
+    assert_eq!(cancelled.state, State::Cancelled);
     assert!(cancelled.rows > 0);
     assert_eq!(cancelled.rows, oracle.check_exactly_once(&project)?.values().sum::<u64>());
     project.run().report()?;

@@ -74,16 +74,19 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     if resumed.is_some() {
         follower.signal(Signal::Resume).await?;
     } else {
-        follower
-            .runs
-            .start(Run {
-                job: job.name.clone(),
-                action: action.into(),
-                definition,
-                as_of: now.to_string(),
-                ..Run::default()
-            })
-            .await?;
+        let run = Run {
+            job: job.name.clone(),
+            action: action.into(),
+            definition,
+            as_of: now.to_string(),
+            ..Run::default()
+        };
+        // Another command may have started it meanwhile.
+        if !follower.runs.start(run).await?
+            && let Some(open) = follower.runs.latest().await?
+        {
+            ensure_same_job(job, action, &open)?;
+        }
     }
     if options.detach {
         return Ok((Report::new(&job.name, follower.runs.latest().await?.as_ref()), Exit::Done));

@@ -111,7 +111,8 @@ impl Runs {
         Ok(self.latest().await?.filter(|status| status.is_open))
     }
 
-    pub async fn start(&self, run: Run) -> Result<()> {
+    /// False if a run is open already.
+    pub async fn start(&self, run: Run) -> Result<bool> {
         let mut memo = MemoValues::new();
         let Run { action, definition, as_of, .. } = run.clone();
         memo.insert(PROGRESS_MEMO, Progress { action, definition, as_of, ..Progress::default() });
@@ -120,13 +121,8 @@ impl Runs {
             .task_timeout(Duration::from_secs(8))
             .build();
         match self.client.start_workflow(RunWorkflow::run, run, options).await {
-            Err(WorkflowStartError::AlreadyStarted { .. }) => Err(FaultKind::Blocked
-                .because(format!(
-                    "another command has just started `{}`; give this one again to follow it",
-                    self.job
-                ))
-                .into()),
-            started => started.map(drop).context("cannot start the run in Temporal"),
+            Err(WorkflowStartError::AlreadyStarted { .. }) => Ok(false),
+            started => started.map(|_| true).context("cannot start the run in Temporal"),
         }
     }
 
