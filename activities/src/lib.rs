@@ -1,6 +1,7 @@
 //! Drumlin's steps. Only `temporal` knows of Temporal; everything else is ordinary async code.
 
 mod connection;
+mod cursor;
 mod cutoff;
 mod failpoint;
 mod family;

@@ -7,7 +7,7 @@ const LONGEST_TARGET: Duration = Duration::from_secs(1);
 const FIRST_SIZE: f64 = 500.0;
 const GROWTH: f64 = 1.5;
 /// A chunk's weight stays under this, whatever its speed, so that memory is bounded.
-pub const MOST_WEIGHT: u64 = 50_000;
+pub const MOST_WEIGHT: u64 = 20_000;
 
 /// The work that rows take, in plain rows' worth.
 pub fn weight(rows: usize, bytes: usize) -> u64 {

@@ -52,10 +52,18 @@ pub fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>) {
     out.extend_from_slice(cell.unwrap_or_default());
 }
 
+/// Rows are kept in blocks of one size, which the allocator reuses; one growing buffer would be copied and wasted.
+const BLOCK_BYTES: usize = 64 << 10;
+/// A block with less room than this is full.
+const SPARE_BYTES: usize = 4 << 10;
+
 #[derive(Clone, Default)]
 pub struct Rows {
+    full_blocks: Vec<Vec<u8>>,
+    full_bytes: usize,
     data: Vec<u8>,
-    ends: Vec<usize>,
+    /// Each row's block, and where in it the row ends.
+    ends: Vec<(u32, u32)>,
 }
 
 impl Rows {
@@ -68,12 +76,15 @@ impl Rows {
     }
 
     pub fn bytes(&self) -> usize {
-        self.data.len()
+        self.full_bytes + self.data.len()
     }
 
+    #[inline]
     pub fn row(&self, index: usize) -> Row<'_> {
-        let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        Row(&self.data[start..self.ends[index]])
+        let (block, end) = self.ends[index];
+        let previous = self.ends[..index].last().filter(|(previous, _)| *previous == block);
+        let data = self.full_blocks.get(block as usize).unwrap_or(&self.data);
+        Row(&data[previous.map_or(0, |(_, start)| *start as usize)..end as usize])
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> + Clone {
@@ -107,7 +118,11 @@ impl Rows {
     }
 
     pub fn end_row(&mut self) {
-        self.ends.push(self.data.len());
+        self.ends.push((self.full_blocks.len() as u32, self.data.len() as u32));
+        if self.data.len() > BLOCK_BYTES - SPARE_BYTES {
+            self.full_bytes += self.data.len();
+            self.full_blocks.push(std::mem::replace(&mut self.data, Vec::with_capacity(BLOCK_BYTES)));
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use super::reader::{checksum, rows_a_batch};
 use crate::rows::{Digest, Row};
 
 /// Past this, the fullest file's rows become a row group.
-const MOST_BUFFERED_BYTES: usize = 16 << 20;
+const MOST_BUFFERED_BYTES: usize = 12 << 20;
 const PAGE_BYTES: usize = 256 << 10;
 /// Small, so that a column of distinct values gives up on its dictionary early.
 const DICTIONARY_BYTES: usize = 32 << 10;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use drumlin_proto::{
-    Copied, CopyInput, Counts, Draft, FaultKind, KeyRange, Manifest, Segment, SegmentHead, add_counts,
+    Copied, CopyInput, Counts, Draft, Engine, FaultKind, KeyRange, Manifest, Segment, SegmentHead, add_counts,
 };
 use itertools::Itertools;
 use tokio::task::spawn_blocking;
@@ -14,34 +14,37 @@ use tokio::task::spawn_blocking;
 use super::identity::check_owner;
 use super::pack::Packer;
 use super::{Attempt, Site};
+use crate::cursor::Cursor;
 use crate::cutoff::Selection;
 use crate::failpoint;
 use crate::family::{Families, Gatherer, Locking, Stay};
 use crate::fault::{Setback, setback};
 use crate::format::FORMAT_VERSION;
 use crate::job::Job;
-use crate::pacer::{MOST_WEIGHT, Pacer, weight};
-use crate::sql::{Budget, Db, Transaction};
-use crate::tree::{Findings, Forest, Target, check_tree};
+use crate::pacer::{MOST_WEIGHT, weight};
+use crate::sql::{Budget, Db, Facts, Transaction};
+use crate::tree::{Findings, Forest, Surveyed, Target, check_tree};
 
 /// Besides its bytes, these end a segment: to bound memory, open files, and the work that a crash repeats.
-const MOST_ROWS: usize = 1_000_000;
+const MOST_ROWS: usize = 600_000;
 const MOST_FILES: usize = 500;
 const LONGEST: Duration = Duration::from_secs(60);
 
-const MOST_SCANNED_ROWS: u64 = 500_000;
-const MOST_CHUNK_BYTES: u64 = 32 << 20;
+const MOST_CHUNK_BYTES: u64 = 16 << 20;
 const MOST_REMEMBERED_ROOTS: usize = 1_000_000;
 const UNDATED: &str = "age column is NULL or zero";
 
 pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
     let mut site = attempt.confirmed_site().await?;
     let stretch = input.stretch.clone().context("a copy needs a stretch")?;
-    let (target, stamp) = site.approved_target(attempt, &input).await?;
-    let target = Arc::new(target);
+    let (surveyed, stamp) = site.approved_tree(&input).await?;
+    let selection = Selection::new(site.db.dialect, attempt.job, surveyed.tree.root(), attempt.as_of()?)?;
+    let target = Arc::new(Target::new(site.db.dialect, surveyed.tree.clone(), selection));
+    let may_be_undated =
+        may_be_undated(&mut site.db, &target, surveyed.facts(target.tree.root().name())).await?;
     let mut lease = attempt.lease(&site.ledger, &target.tree.tables);
     let range = stretch.range.unwrap_or_default();
-    let mut reader = Reader::new(attempt.job, &target, range.clone());
+    let mut reader = Reader::new(attempt.job, &target, range.clone(), may_be_undated);
 
     // One chunk is encoded while the next is read.
     let (started, mut rows, mut bytes) = (Instant::now(), 0, 0);
@@ -58,12 +61,12 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
         let mut packer = packing.await??;
         let is_full = bytes >= input.row_bytes || rows >= MOST_ROWS || packer.files() >= MOST_FILES;
         packing = spawn_blocking(move || packer.pack(chunk).map(|()| packer));
-        if reader.is_done() || is_full || started.elapsed() > LONGEST {
+        if reader.cursor.is_done() || is_full || started.elapsed() > LONGEST {
             break;
         }
     }
     let packer = packing.await??;
-    let copied = Copied { segment: None, through: reader.range.after, stayed: reader.stayed };
+    let copied = Copied { segment: None, through: reader.cursor.range.after, stayed: reader.stayed };
     if packer.files() == 0 {
         return Ok(copied);
     }
@@ -86,11 +89,7 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
 
 impl Site<'_> {
     /// The tree as it is now. New columns are simply taken; new tables need a person.
-    async fn approved_target(
-        &mut self,
-        attempt: &Attempt<'_>,
-        input: &CopyInput,
-    ) -> Result<(Target, String)> {
+    async fn approved_tree(&mut self, input: &CopyInput) -> Result<(Surveyed, String)> {
         let root = input
             .stretch
             .as_ref()
@@ -113,8 +112,7 @@ impl Site<'_> {
                 .into());
         }
         findings.ensure_safe()?;
-        let selection = Selection::new(self.db.dialect, self.job, surveyed.tree.root(), attempt.as_of()?)?;
-        Ok((Target::new(self.db.dialect, surveyed.tree, selection), stamp))
+        Ok((surveyed, stamp))
     }
 
     /// The ledger knows of a segment before the store does, so that whatever is staged can be traced.
@@ -133,6 +131,23 @@ impl Site<'_> {
     }
 }
 
+/// Counting rows without an age takes a scan of its own, which an index can show to be needless.
+async fn may_be_undated(db: &mut Db, target: &Target, root: &Facts) -> Result<bool> {
+    let Some((age, undated)) =
+        target.selection.age.as_ref().and_then(|age| Some((age, age.undated.as_ref()?)))
+    else {
+        return Ok(false);
+    };
+    let is_indexed = root.indexes.iter().any(|index| index.columns.first() == Some(&age.column.name));
+    if !is_indexed || db.dialect.engine() == Engine::Sqlite {
+        return Ok(true);
+    }
+    let (from, by_age) =
+        (db.dialect.aliased(&root.table, &target.selection.alias), db.dialect.quote(&age.column.name));
+    db.begin(Transaction::Snapshot).await?;
+    Ok(db.number(&format!("SELECT 1 FROM {from} WHERE {undated} ORDER BY {by_age} LIMIT 1")).await? == 1)
+}
+
 pub(super) struct Chunk {
     pub range: KeyRange,
     /// Root rows in the range, matching or not; at most.
@@ -144,50 +159,37 @@ pub(super) struct Chunk {
 struct Reader<'a> {
     job: &'a Job,
     target: &'a Target,
-    /// What is left.
-    range: KeyRange,
-    pacer: Pacer,
+    cursor: Cursor,
     /// Roots of families over the cap, so that a huge family is not read again for each of its roots.
     too_large: HashSet<u128>,
     stayed: Counts,
     has_held: bool,
+    may_be_undated: bool,
 }
 
 impl<'a> Reader<'a> {
-    fn new(job: &'a Job, target: &'a Target, range: KeyRange) -> Self {
-        Self {
-            job,
-            target,
-            range,
-            pacer: Pacer::up_to(MOST_SCANNED_ROWS),
-            too_large: HashSet::new(),
-            stayed: Counts::new(),
-            has_held: false,
-        }
-    }
-
-    fn is_done(&self) -> bool {
-        self.range.after == self.range.through
+    fn new(job: &'a Job, target: &'a Target, range: KeyRange, may_be_undated: bool) -> Self {
+        let (too_large, stayed) = Default::default();
+        Self { job, target, cursor: Cursor::new(range), too_large, stayed, has_held: false, may_be_undated }
     }
 
     async fn next(&mut self, db: &mut Db) -> Result<Chunk> {
         loop {
-            let (started, scanned) = (Instant::now(), self.pacer.size());
             db.begin(Transaction::Snapshot).await?;
-            let range = self.target.window(db, &self.range, scanned).await?;
-            let undated = self.target.count_undated(db, &range).await?;
-            let Some(families) = self.gather(db, &range, scanned == 1).await? else {
-                self.pacer.back_off();
+            let window = self.cursor.window(db, self.target).await?;
+            let undated =
+                if self.may_be_undated { self.target.count_undated(db, &window.range).await? } else { 0 };
+            let Some(families) = self.gather(db, &window.range, window.rows == 1).await? else {
+                self.cursor.back_off();
                 continue;
             };
             db.rollback().await;
-            self.pacer.record(scanned, started.elapsed(), weight(families.rows(), families.bytes()));
+            self.cursor.advance(&window, weight(families.rows(), families.bytes()));
             add_counts(&mut self.stayed, [(UNDATED.to_owned(), undated)]);
             for (stay, families) in &families.families.iter().chunk_by(|family| family.stay) {
                 self.count(stay, families.map(|family| family.roots_in_range).sum());
             }
-            self.range.after = range.through.clone();
-            return Ok(Chunk { range, scanned, families });
+            return Ok(Chunk { range: window.range, scanned: window.rows, families });
         }
     }
 
