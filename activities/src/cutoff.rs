@@ -92,6 +92,7 @@ impl Cutoff {
         };
         let local = instant.to_zoned(age.zone.clone()).datetime();
         let clock = |time: jiff::civil::DateTime| time.strftime("%Y-%m-%d %H:%M:%S%.f").to_string();
+        let utc = clock(instant.to_zoned(TimeZone::UTC).datetime());
         let wall_clock = format!("the column has no time zone, and is taken to be in {}", age.zone_name());
         let number = |unit| match unit {
             AgeUnit::Seconds => {
@@ -114,7 +115,7 @@ impl Cutoff {
                 (format!("'{}'", local.date()), format!("the date in {}", age.zone_name()))
             }
             (Encoding::Micros | Encoding::DatetimeText, None) if column.zoned => {
-                (format!("'{}'", clock(instant.to_zoned(TimeZone::UTC).datetime())), "UTC".to_owned())
+                (format!("'{utc}'"), "UTC".to_owned())
             }
             (Encoding::Micros | Encoding::DatetimeText, None) => (format!("'{}'", clock(local)), wall_clock),
             _ if is_sqlite => (format!("'{}'", clock(local)), wall_clock),
@@ -133,7 +134,12 @@ impl Cutoff {
         let (old, undated) = if is_sqlite {
             let as_text =
                 format!("CASE WHEN {value} GLOB '[0-9][0-9][0-9][0-9]-*' THEN julianday({value}) END");
-            let text_is_old = format!("{as_text} < julianday('{}')", clock(local));
+            // SQLite turns a time that names its offset into UTC.
+            let bound_as_text = match clock(local) {
+                local if local == utc => format!("'{utc}'"),
+                local => format!("CASE WHEN {value} GLOB '*:*[Zz+-]*' THEN '{utc}' ELSE '{local}' END"),
+            };
+            let text_is_old = format!("{as_text} < julianday({bound_as_text})");
             let number = format!("typeof({value}) IN ('integer', 'real') AND {value} <> 0");
             match age.unit {
                 Some(_) => (
@@ -145,9 +151,11 @@ impl Cutoff {
         } else if is_number {
             (format!("{value} < {bound} AND {value} <> 0"), Some(format!("({value} IS NULL OR {value} = 0)")))
         } else if dialect.engine() == Engine::Mysql {
+            // The optimizer takes any TIMESTAMP, even zero, to be above a time that is out of its range.
+            let earliest = if column.zoned { "'1970-01-01 00:00:01'" } else { "'0001-01-01'" };
             (
-                format!("{value} < {bound} AND {value} >= '0001-01-01'"),
-                Some(format!("({value} IS NULL OR {value} < '0001-01-01')")),
+                format!("{value} < {bound} AND {value} >= {earliest}"),
+                Some(format!("({value} IS NULL OR {value} < {earliest})")),
             )
         } else {
             (format!("{value} < {bound}"), column.nullable.then(|| format!("{value} IS NULL")))

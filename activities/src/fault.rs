@@ -5,6 +5,9 @@ use sqlx::error::DatabaseError;
 use sqlx::mysql::MySqlDatabaseError;
 use sqlx::postgres::PgDatabaseError;
 
+pub const DUPLICATE: &str = "a live row has the same unique key";
+pub const MISSING_PARENT: &str = "a foreign key does not allow it";
+
 /// Errors that a step expects and deals with itself.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Setback {
@@ -89,6 +92,7 @@ pub fn from_sqlx(error: sqlx::Error) -> anyhow::Error {
         sqlx::Error::Configuration(error) => {
             FaultKind::Usage.because(format!("the URL is wrong: {error}")).into()
         }
+        sqlx::Error::InvalidArgument(message) => FaultKind::Blocked.because(message).into(),
         // A decoding error may quote the value.
         _ => FaultKind::Blocked.because("the database sent something that Drumlin cannot decode").into(),
     }
@@ -104,6 +108,7 @@ enum Class {
     Duplicate,
     MissingParent,
     BadValue,
+    TooLong,
     Other,
 }
 
@@ -120,15 +125,17 @@ fn from_database(error: &dyn DatabaseError) -> anyhow::Error {
     let message = error.message().trim_end_matches('.');
     let fault = match class {
         Class::Lock => return Setback::Locked.into(),
-        Class::Duplicate => return Setback::Conflict("a live row has the same unique key".into()).into(),
-        Class::MissingParent => return Setback::Conflict("a foreign key does not allow it".into()).into(),
+        Class::Duplicate => return Setback::Conflict(DUPLICATE.into()).into(),
+        Class::MissingParent => return Setback::Conflict(MISSING_PARENT.into()).into(),
         Class::BadValue => {
             return Setback::Conflict(format!("the database refuses a value (error {code})")).into();
         }
-        Class::Outage => FaultKind::Transient.because(message),
-        Class::Login => {
-            FaultKind::Blocked.because(format!("{message}; check the connection's user and password"))
+        Class::TooLong => {
+            return Setback::Conflict("a row is over the server's max_allowed_packet".into()).into();
         }
+        Class::Outage => FaultKind::Transient.because(message),
+        Class::Login => FaultKind::Blocked
+            .because(format!("{message}; check the connection's user, password and TLS settings")),
         Class::NoDatabase => {
             FaultKind::Blocked.because(format!("{message}; check the database in the connection's URL"))
         }
@@ -163,7 +170,8 @@ fn mysql_class(number: u16, state: &str) -> Class {
         (1044 | 1142 | 1143 | 1227 | 1370, _) => Class::Grant,
         (1062 | 1586, _) => Class::Duplicate,
         (1216 | 1217 | 1451 | 1452, _) => Class::MissingParent,
-        (1153 | 1301 | 1364 | 1525 | 1644 | 3819, _) | (_, "22" | "23") => Class::BadValue,
+        (1153 | 1301, _) => Class::TooLong,
+        (1364 | 1525 | 1644 | 3819, _) | (_, "22" | "23") => Class::BadValue,
         // Out of room, read-only, shutting down, interrupted, timed out, or a table that was just rebuilt.
         (
             1021 | 1114 | 1180 | 1203 | 1226 | 1290 | 1412 | 1836 | 1927 | 3024 | 3032 | 3100 | 3101 | 4031,

@@ -85,11 +85,11 @@ impl Hop {
         let (from, alias, tag_columns, tag_positions) = if is_exact(tree, relation) {
             (dialect.aliased(far, FAR), FAR, columns(far, far_columns), &related)
         } else {
-            // The parent's column goes on the left, where it decides the collation.
             let [parent, child] = if toward == Toward::Children { ends } else { [ends[1], ends[0]] };
-            let mut on = parent.1.iter().zip(child.1).map(|(p, c)| {
-                format!("{} = {}", dialect.reference(parent.2, p), dialect.reference(child.2, c))
-            });
+            let pairs = columns(tree.table(parent.0)?, parent.1)
+                .into_iter()
+                .zip(columns(tree.table(child.0)?, child.1));
+            let mut on = pairs.map(|(p, c)| dialect.refers((parent.2, &p), (child.2, &c)));
             let from = format!(
                 "{} {} {} ON {}",
                 dialect.by_key(near, NEAR),

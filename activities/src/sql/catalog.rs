@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use drumlin_proto::{Relation, Table, TableName};
+use drumlin_proto::{Column, Relation, Table, TableName};
 
 use super::Db;
 
@@ -25,8 +25,12 @@ pub struct Facts {
     pub bytes: u64,
     /// Why rows of this table cannot be moved safely, each with the fix.
     pub refusals: Vec<String>,
+    /// Constraints that new rows must meet and old ones need not.
+    pub unvalidated: Vec<String>,
     /// Tables that inherit from this one, at any depth.
     pub heirs: Vec<TableName>,
+    /// Tables that this one is a partition of, at any depth.
+    pub wholes: Vec<TableName>,
     pub insert_triggers: Vec<String>,
 }
 
@@ -35,6 +39,8 @@ pub enum Purpose {
     Read,
     Archive,
     Restore,
+    /// To undo what insert triggers do to restored rows.
+    Correct,
     Ledger,
     CreateLedger,
 }
@@ -46,6 +52,7 @@ pub trait Catalog: Send + Sync {
     async fn default_schema(&self, db: &mut Db) -> Result<String>;
     /// The tables of a schema that the account can see.
     async fn tables(&self, db: &mut Db, schema: &str) -> Result<Vec<String>>;
+    async fn columns(&self, db: &mut Db, name: &TableName) -> Result<Vec<Column>>;
     async fn describe(&self, db: &mut Db, name: &TableName) -> Result<Facts>;
     /// Every foreign key to the table and, where the server may not check them, from it.
     async fn foreign_keys(&self, db: &mut Db, name: &TableName) -> Result<Vec<Relation>>;

@@ -74,6 +74,11 @@ pub trait Dialect: Catalog {
         "JOIN"
     }
 
+    /// What goes before a child's column to compare it with its parent's as a foreign key would.
+    fn as_parent_type(&self, _parent: &Column, _child: &Column) -> &'static str {
+        ""
+    }
+
     /// The key's column in a form that compares in the order of the index.
     fn key_column(&self, column: &Column) -> Column {
         column.clone()
@@ -88,6 +93,11 @@ pub trait Dialect: Catalog {
     fn compare(&self, parts: &[(&Column, String, String)], operator: &str) -> String {
         let (references, literals) = (parts.iter().map(|part| &part.1), parts.iter().map(|part| &part.2));
         format!("({}) {operator} ({})", references.format(", "), literals.format(", "))
+    }
+
+    /// Whether the column compares in `(a, b) IN (…)` as it does with `=`.
+    fn compares_in_lists(&self, _column: &Column) -> bool {
+        true
     }
 
     /// The right side of `(a, b) IN`, for rows written as `(1, 2), (3, 4)`.
@@ -133,6 +143,16 @@ pub trait Dialect: Catalog {
         Ok(())
     }
 
+    /// Sets off now whatever the inserts have put off until the commit.
+    async fn after_insert(&self, _db: &mut Db) -> Result<()> {
+        Ok(())
+    }
+
+    /// Keeps the next updates of these columns from setting off triggers, where that is allowed and safe.
+    async fn silence_triggers(&self, _db: &mut Db, _table: &Table, _columns: &[&str]) -> Result<()> {
+        Ok(())
+    }
+
     /// The type of the ledger's long text, and what follows its column list.
     fn ledger_types(&self) -> (&'static str, &'static str) {
         ("text", "")
@@ -152,6 +172,13 @@ impl dyn Dialect {
         } else {
             format!("{}.{}", self.quote(alias), self.quote(column))
         }
+    }
+
+    /// Each side is an alias and its column. The parent's goes on the left, where it decides the collation.
+    pub fn refers(&self, parent: (&str, &Column), child: (&str, &Column)) -> String {
+        let (left, right) =
+            (self.reference(parent.0, &parent.1.name), self.reference(child.0, &child.1.name));
+        format!("{left} = {}{right}", self.as_parent_type(parent.1, child.1))
     }
 
     pub fn select_list(&self, alias: &str, columns: &[Column]) -> String {

@@ -1,5 +1,7 @@
 //! Conditions that pick rows by key. The server compares; the client never orders keys.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use drumlin_proto::{Column, Encoding, Key};
 use itertools::Itertools;
@@ -45,7 +47,7 @@ pub fn key_range(
         .iter()
         .flatten()
         .zip(through.iter().flatten())
-        .take(key.len() - 1)
+        .take(key.len().saturating_sub(1))
         .take_while(|(low, high)| low.2 == high.2);
     let mut conditions =
         shared.map(|((_, reference, literal), _)| format!("{reference} = {literal}")).collect_vec();
@@ -60,7 +62,7 @@ pub fn is_integer(column: &Column) -> bool {
     match column.encoding() {
         Encoding::Int16 | Encoding::Int32 | Encoding::Int64 => true,
         Encoding::IntegerText | Encoding::DecimalText => {
-            column.sql_type.contains("int") && !column.sql_type.contains('\'')
+            column.scale == 0 && column.sql_type.contains("int") && !column.sql_type.contains('\'')
         }
         _ => false,
     }
@@ -82,25 +84,44 @@ pub fn one_of(
     values: &Rows,
     ranges: bool,
 ) -> Vec<Filter> {
-    let references = columns.iter().map(|column| dialect.reference(alias, &column.name)).join(", ");
+    let reference = |column: &Column| dialect.reference(alias, &column.name);
     if let [column] = columns
         && is_integer(column)
         && let Some(numbers) = values.iter().map(|row| whole_number(column, row)).collect()
     {
-        return one_of_integers(dialect, column, &references, numbers, ranges);
+        return one_of_integers(dialect, column, &reference(column), numbers, ranges);
     }
-    let literals = |row: Row<'_>| {
-        row.cells().zip(columns).map(|(cell, column)| dialect.literal_or_null(column, cell)).join(", ")
+    let listed =
+        columns.iter().filter(|column| dialect.compares_in_lists(column)).map(reference).collect_vec();
+    // Values that agree in the columns that cannot be listed share their statements.
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for row in values.iter() {
+        let (mut equalities, mut literals) = (Vec::new(), Vec::new());
+        for (cell, column) in row.cells().zip(columns) {
+            let literal = dialect.literal_or_null(column, cell);
+            match dialect.compares_in_lists(column) {
+                true => literals.push(literal),
+                false => equalities.push(format!("{} = {literal}", reference(column))),
+            }
+        }
+        groups.entry(equalities).or_default().push(literals.join(", "));
+    }
+    let filter = |equalities: &[String], values: &[String]| {
+        let list = match &listed[..] {
+            [] => None,
+            [only] => Some(format!("{only} IN ({})", values.join(", "))),
+            all => Some(format!(
+                "({}) IN {}",
+                all.join(", "),
+                dialect.row_list(&format!("({})", values.join("), (")))
+            )),
+        };
+        Filter { sql: equalities.iter().chain(&list).join(" AND "), values: values.len() }
     };
-    let values = values.iter().map(literals).collect_vec();
-    let filter = |values: &[String]| match columns {
-        [_] => format!("{references} IN ({})", values.join(", ")),
-        _ => format!("({references}) IN {}", dialect.row_list(&format!("({})", values.join("), (")))),
-    };
-    values
-        .chunks(MOST_VALUES_A_STATEMENT)
-        .map(|values| Filter { sql: filter(values), values: values.len() })
-        .collect()
+    let filters = groups.iter().flat_map(|(equalities, values)| {
+        values.chunks(MOST_VALUES_A_STATEMENT).map(|values| filter(equalities, values))
+    });
+    filters.collect()
 }
 
 fn one_of_integers(

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use drumlin_proto::{
-    Copied, CopyInput, Counts, Draft, Engine, FaultKind, KeyRange, Manifest, Segment, SegmentHead, add_counts,
+    Copied, CopyInput, Counts, Draft, Engine, FaultKind, KeyRange, Manifest, Segment, SegmentHead, Tree,
+    add_counts,
 };
 use itertools::Itertools;
 use tokio::task::spawn_blocking;
@@ -23,7 +24,7 @@ use crate::format::FORMAT_VERSION;
 use crate::job::Job;
 use crate::pacer::{MOST_WEIGHT, weight};
 use crate::sql::{Budget, Db, Facts, Transaction};
-use crate::tree::{Findings, Forest, Surveyed, Target, check_tree};
+use crate::tree::{DanglingNotes, Findings, Forest, Surveyed, Target, check_tree};
 
 /// Besides its bytes, these end a segment: to bound memory, open files, and the work that a crash repeats.
 const MOST_ROWS: usize = 600_000;
@@ -44,7 +45,8 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
         may_be_undated(&mut site.db, &target, surveyed.facts(target.tree.root().name())).await?;
     let mut lease = attempt.lease(&site.ledger, &target.tree.tables);
     let range = stretch.range.unwrap_or_default();
-    let mut reader = Reader::new(attempt.job, &target, range.clone(), may_be_undated);
+    let dangling = DanglingNotes::new(&mut site.db, &target).await?;
+    let mut reader = Reader::new(attempt.job, &target, range.clone(), may_be_undated, dangling);
 
     // One chunk is encoded while the next is read.
     let (started, mut rows, mut bytes) = (Instant::now(), 0, 0);
@@ -74,7 +76,7 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
         format_version: FORMAT_VERSION,
         job: attempt.job.name.clone(),
         condition: target.selection.matches.replace("\n)", ")"),
-        tree: Some(target.tree.clone()),
+        tree: Some(Tree { dangling: reader.dangling.hashes.into_iter().collect(), ..target.tree.clone() }),
         range: Some(KeyRange { after: range.after, through: copied.through.clone() }),
         ..Manifest::default()
     };
@@ -165,12 +167,28 @@ struct Reader<'a> {
     stayed: Counts,
     has_held: bool,
     may_be_undated: bool,
+    dangling: DanglingNotes,
 }
 
 impl<'a> Reader<'a> {
-    fn new(job: &'a Job, target: &'a Target, range: KeyRange, may_be_undated: bool) -> Self {
+    fn new(
+        job: &'a Job,
+        target: &'a Target,
+        range: KeyRange,
+        may_be_undated: bool,
+        dangling: DanglingNotes,
+    ) -> Self {
         let (too_large, stayed) = Default::default();
-        Self { job, target, cursor: Cursor::new(range), too_large, stayed, has_held: false, may_be_undated }
+        Self {
+            job,
+            target,
+            cursor: Cursor::new(range),
+            too_large,
+            stayed,
+            has_held: false,
+            may_be_undated,
+            dangling,
+        }
     }
 
     async fn next(&mut self, db: &mut Db) -> Result<Chunk> {
@@ -183,6 +201,7 @@ impl<'a> Reader<'a> {
                 self.cursor.back_off();
                 continue;
             };
+            self.dangling.take(db, self.target, &families).await?;
             db.rollback().await;
             self.cursor.advance(&window, weight(families.rows(), families.bytes()));
             add_counts(&mut self.stayed, [(UNDATED.to_owned(), undated)]);

@@ -134,14 +134,16 @@ impl Site<'_> {
         let mut names = Names::load(db).await?;
         for label in archived.keys() {
             let name = names.table(db, label, None).await?;
-            check_grants(db, &[(&name, Purpose::Restore)], &mut plan.findings).await?;
-            let triggers = db.dialect.describe(db, &name).await?.insert_triggers.into_iter();
+            let triggers = db.dialect.describe(db, &name).await?.insert_triggers;
+            let purposes = [Purpose::Restore].into_iter().chain(triggers.first().map(|_| Purpose::Correct));
+            check_grants(db, &purposes.map(|purpose| (&name, purpose)).collect_vec(), &mut plan.findings)
+                .await?;
             let warning = |trigger| {
                 format!(
                     "each insert into {label} sets off `{trigger}`; what it changes in restored rows is changed back"
                 )
             };
-            plan.findings.warnings.extend(triggers.map(warning));
+            plan.findings.warnings.extend(triggers.into_iter().map(warning));
         }
         db.commit().await?;
         let tables = archived.into_iter().map(|(table, size)| TablePlan {
@@ -231,20 +233,24 @@ async fn look_at_rows(
 async fn check_age_unit(db: &mut Db, target: &Target) -> Result<()> {
     let Some(age) = target.selection.age.as_ref().filter(|age| age.may_hold_numbers()) else { return Ok(()) };
     let (column, alias) = (std::slice::from_ref(&age.column), &target.selection.alias);
-    let order = if target.tree.root().key.is_empty() { String::new() } else { target.order_by(" DESC") };
-    let sql = format!(
-        "SELECT {} {} {order} LIMIT 1000",
-        db.dialect.select_list(alias, column),
-        target.rows_in(&KeyRange::default())?
-    );
-    let newest = db.read(&sql, column, &mut { Budget::UNLIMITED }).await?;
-    let numbers = newest
-        .iter()
-        .filter_map(|row| row.cell(0))
-        .filter(|cell| age.number_in(cell).is_some_and(|number| number != 0.0))
-        .collect_vec();
+    let (value, rows) =
+        (db.dialect.reference(alias, &age.column.name), target.rows_in(&KeyRange::default())?);
+    let (mut numbers, cell) = (Vec::new(), db.dialect.select_list(alias, column));
+    // The newest rows may have no age yet, as with `deleted_at`; then the oldest must do.
+    for direction in [" DESC", ""] {
+        let order =
+            if target.tree.root().key.is_empty() { String::new() } else { target.order_by(direction) };
+        let end = format!("(SELECT {value} {rows} {order} LIMIT 100000) AS {}", db.dialect.quote(alias));
+        let sql = format!("SELECT {cell} FROM {end} WHERE {value} <> 0 LIMIT 1000");
+        let dated = db.read(&sql, column, &mut { Budget::UNLIMITED }).await?;
+        let cells = dated.iter().filter_map(|row| row.cell(0));
+        numbers.extend(cells.filter(|cell| age.number_in(cell).is_some()).map(<[u8]>::to_vec));
+        if !numbers.is_empty() {
+            break;
+        }
+    }
     let is_too_early =
-        |cell: &&[u8]| age.date_of(cell).is_some_and(|date| date.year() < EARLIEST_LIKELY_YEAR);
+        |cell: &Vec<u8>| age.date_of(cell).is_some_and(|date| date.year() < EARLIEST_LIKELY_YEAR);
     let how = match age.unit {
         _ if numbers.is_empty() => return Ok(()),
         None => "holds numbers; say what they count: age_unit = \"seconds\" or \"milliseconds\"".to_owned(),

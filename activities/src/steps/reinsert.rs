@@ -3,42 +3,39 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use drumlin_proto::{Column, FaultKind, Relation, Table, Tree};
+use drumlin_proto::{Column, FaultKind, Table, Tree};
 use itertools::Itertools;
 
-use crate::fault::Setback;
-use crate::rows::{Digest, Row, Rows};
-use crate::sql::{Budget, Db, Dialect, Insert, Lock, Transaction, one_of};
-use crate::tree::{Group, Names, groups};
+use crate::fault::{DUPLICATE, MISSING_PARENT, Setback};
+use crate::rows::{Cell, Digest, Rows};
+use crate::sql::{Budget, Db, Dialect, Facts, Insert, Lock, Transaction, one_of};
+use crate::tree::{Group, Names, UncheckedKey, groups};
 
 const ALIAS: &str = "drumlin_row";
+const INEXACT: &str = "a trigger or a changed column type will not keep its values";
 /// Correcting one column can set off a trigger that changes another.
 const CORRECTIONS: usize = 3;
 const UPDATES_A_STATEMENT: usize = 200;
 
 /// The archived tables, as the database has them now.
 pub(super) struct Destination {
-    tables: Vec<Table>,
+    tree: Tree,
     /// Parents first.
     groups: Vec<Group>,
-    /// Each table's foreign keys that the server will not check.
-    unchecked: Vec<(usize, Relation)>,
+    unchecked: Vec<UncheckedKey>,
+    /// Tables with an insert trigger.
+    triggered: Vec<usize>,
 }
 
 impl Destination {
-    pub async fn survey(db: &mut Db, tree: Tree) -> Result<Self> {
+    pub async fn survey(db: &mut Db, mut tree: Tree) -> Result<Self> {
         let groups = groups(&tree).into_iter().rev().collect_vec();
-        let (mut tables, mut unchecked) = (tree.tables, Vec::new());
         db.begin(Transaction::Snapshot).await?;
-        let mut names = Names::load(db).await?;
-        for (number, cyclic) in groups
-            .iter()
-            .flat_map(|group| group.tables.iter().map(|&table| (table, group.cyclic)))
-            .collect_vec()
-        {
-            let table = &mut tables[number];
+        let (mut names, mut triggered) = (Names::load(db).await?, Vec::new());
+        for (number, table) in tree.tables.iter_mut().enumerate() {
             let name = names.table(db, &table.label, None).await?;
-            let live = db.dialect.describe(db, &name).await?.table;
+            let Facts { table: live, insert_triggers, .. } = db.dialect.describe(db, &name).await?;
+            triggered.extend(insert_triggers.first().map(|_| number));
             for column in &mut table.columns {
                 let missing = format!(
                     "table `{}` no longer has the archived column `{}`; add it back",
@@ -48,60 +45,81 @@ impl Destination {
                     live.column(&column.name).ok_or(FaultKind::Blocked.because(missing))?.clone();
                 *column = Column { sql_type, charset, generated, ..column.clone() };
             }
-            if !db.dialect.checks_parents(cyclic) {
-                let keys = db.dialect.foreign_keys(db, &name).await?.into_iter();
-                unchecked.extend(keys.filter(|key| *key.child() == name).map(|key| (number, key)));
-            }
             (table.name, table.partitioned) = (live.name, live.partitioned);
         }
+        let unchecked = UncheckedKey::all(db, &tree.tables, &groups).await?;
         db.commit().await?;
-        Ok(Self { tables, groups, unchecked })
+        tree.dangling.sort_unstable();
+        Ok(Self { tree, groups, unchecked, triggered })
     }
 
     pub fn tables(&self) -> usize {
-        self.tables.len()
+        self.tree.tables.len()
     }
 
     /// Never overwrites a row. Fails with [`Setback::Conflict`] if any row cannot be put back as it was.
     pub async fn insert_exactly(&self, db: &mut Db, rows: &[Rows]) -> Result<()> {
-        let mut keys = vec![Rows::default(); rows.len()];
+        let tables = &self.tree.tables;
+        let mut keys = tables.iter().zip(rows).map(|(table, rows)| keys_of(table, rows)).collect_vec();
+        // A trigger may drop a duplicate in silence, and the live row would then be taken for ours.
+        for &table in &self.triggered {
+            ensure_absent(db, &tables[table], &keys[table]).await?;
+        }
         for group in &self.groups {
-            let numbers = group.tables.iter().copied().filter(|&table| !rows[table].is_empty()).collect_vec();
-            if numbers.is_empty() {
-                continue;
-            }
-            let inserts = numbers
-                .iter()
-                .map(|&table| Insert { table: &self.tables[table], rows: &rows[table] })
-                .collect_vec();
-            db.dialect.before_insert(db, group.cyclic).await?;
-            for (table, places) in numbers.into_iter().zip(db.insert(&inserts).await?) {
-                keys[table] = if self.tables[table].key.is_empty() {
-                    places
-                } else {
-                    keys_of(&self.tables[table], &rows[table])
-                };
-            }
+            self.insert(db, group, rows, &mut keys).await?;
         }
-        for (table, foreign_key) in &self.unchecked {
-            check_parents(db, &self.tables[*table], foreign_key, &keys[*table]).await?;
-        }
+        db.dialect.after_insert(db).await?;
         // Only now, because a child's trigger may have changed its parent.
-        for _ in 0..=CORRECTIONS {
+        for round in 0..=CORRECTIONS {
             let mut all_exact = true;
-            for ((table, wanted), keys) in self.tables.iter().zip(rows).zip(&keys) {
-                all_exact &= read_back_and_correct(db, table, wanted, keys).await?;
+            for ((table, wanted), keys) in tables.iter().zip(rows).zip(&mut keys) {
+                if let Some(corrections) = read_back(db, table, wanted, keys).await? {
+                    // Triggers see the first correction, in case they keep totals elsewhere.
+                    correct(db, table, corrections, keys, round > 0).await?;
+                    all_exact = false;
+                }
             }
             if all_exact {
-                return Ok(());
+                return self.check_parents(db, &keys).await;
             }
         }
-        Err(inexact())
+        Err(conflict(INEXACT))
+    }
+
+    /// Notes in `keys` where the rows of a table without a key went.
+    async fn insert(&self, db: &mut Db, group: &Group, rows: &[Rows], keys: &mut [Rows]) -> Result<()> {
+        let numbers = group.tables.iter().copied().filter(|&table| !rows[table].is_empty()).collect_vec();
+        if numbers.is_empty() {
+            return Ok(());
+        }
+        let tables = &self.tree.tables;
+        let inserts =
+            numbers.iter().map(|&table| Insert { table: &tables[table], rows: &rows[table] }).collect_vec();
+        db.dialect.before_insert(db, group.cyclic).await?;
+        for (table, places) in numbers.into_iter().zip(db.insert(&inserts).await?) {
+            if tables[table].key.is_empty() {
+                keys[table] = places;
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_parents(&self, db: &mut Db, keys: &[Rows]) -> Result<()> {
+        for foreign_key in &self.unchecked {
+            let table = &self.tree.tables[foreign_key.table];
+            let key = key_columns(db.dialect, table);
+            let dangling =
+                foreign_key.dangling(db, table, (&key, &keys[foreign_key.table]), Lock::Share).await?;
+            if dangling.iter().any(|hash| self.tree.dangling.binary_search(hash).is_err()) {
+                return Err(conflict(MISSING_PARENT));
+            }
+        }
+        Ok(())
     }
 }
 
-fn inexact() -> anyhow::Error {
-    Setback::Conflict("a trigger or a changed column type will not keep its values".into()).into()
+fn conflict(reason: &str) -> anyhow::Error {
+    Setback::Conflict(reason.into()).into()
 }
 
 fn key_columns(dialect: &dyn Dialect, table: &Table) -> Vec<Column> {
@@ -115,7 +133,7 @@ fn key_columns(dialect: &dyn Dialect, table: &Table) -> Vec<Column> {
 fn keys_of(table: &Table, rows: &Rows) -> Rows {
     let positions = table.key.iter().filter_map(|name| table.position(name)).collect_vec();
     let mut keys = Rows::default();
-    rows.iter().for_each(|row| keys.push_picked(row, &positions));
+    rows.iter().filter(|_| !positions.is_empty()).for_each(|row| keys.push_picked(row, &positions));
     keys
 }
 
@@ -125,31 +143,28 @@ fn clauses(dialect: &'static dyn Dialect, table: &Table, keys: &Rows) -> Vec<Str
     filters.map(|filter| format!("FROM {} WHERE {}", dialect.aliased(table, ALIAS), filter.sql)).collect()
 }
 
-async fn check_parents(db: &mut Db, table: &Table, foreign_key: &Relation, keys: &Rows) -> Result<()> {
-    let dialect = db.dialect;
-    let children = foreign_key.child_columns.iter().map(|name| dialect.reference(ALIAS, name)).collect_vec();
-    let refers = children.iter().map(|child| format!("{child} IS NOT NULL")).join(" AND ");
-    let equal = foreign_key
-        .parent_columns
-        .iter()
-        .zip(&children)
-        .map(|(name, child)| format!("{} = {child}", dialect.reference("parent", name)))
-        .join(" AND ");
-    let parent = format!(
-        "SELECT 1 FROM {} AS parent WHERE {equal}{}",
-        dialect.qualified(foreign_key.parent()),
-        dialect.lock(Lock::Share, "parent")
-    );
-    for clause in clauses(dialect, table, keys) {
-        if db.number(&format!("SELECT count(*) {clause} AND {refers} AND NOT EXISTS ({parent})")).await? > 0 {
-            return Err(Setback::Conflict("a foreign key does not allow it".into()).into());
+async fn ensure_absent(db: &mut Db, table: &Table, keys: &Rows) -> Result<()> {
+    for clause in clauses(db.dialect, table, keys) {
+        if db.number(&format!("SELECT count(*) {clause}")).await? > 0 {
+            return Err(conflict(DUPLICATE));
         }
     }
     Ok(())
 }
 
-/// Whether the rows are exact already. If not, sets the cells that differ back to their archived values.
-async fn read_back_and_correct(db: &mut Db, table: &Table, wanted: &Rows, keys: &Rows) -> Result<bool> {
+/// The cells of one row that differ from the archive, with their archived values.
+struct Correction<'a> {
+    row: usize,
+    cells: Vec<(&'a Column, Cell<'a>)>,
+}
+
+/// `None` if the rows are exact.
+async fn read_back<'a>(
+    db: &mut Db,
+    table: &'a Table,
+    wanted: &'a Rows,
+    keys: &Rows,
+) -> Result<Option<Vec<Correction<'a>>>> {
     let dialect = db.dialect;
     let key = key_columns(dialect, table);
     let columns = [&key[..], &table.columns].concat();
@@ -162,42 +177,59 @@ async fn read_back_and_correct(db: &mut Db, table: &Table, wanted: &Rows, keys: 
     if found.iter().map(|(_, row)| row.hash(0)).collect::<Digest>()
         == wanted.iter().map(|row| row.hash(0)).collect()
     {
-        return Ok(true);
+        return Ok(None);
     }
     let found: HashMap<_, _> = found.into_iter().map(|(key, row)| (key.0, row)).collect();
-    let mut updates = Vec::new();
-    for (wanted, key_cells) in wanted.iter().zip(keys.iter()) {
-        updates.extend(correction(
-            dialect,
-            table,
-            &key,
-            key_cells,
-            wanted,
-            *found.get(key_cells.0).ok_or_else(inexact)?,
-        ));
+    let mut corrections = Vec::new();
+    for (row, (wanted, key)) in wanted.iter().zip(keys.iter()).enumerate() {
+        let found = found.get(key.0).ok_or_else(|| conflict(INEXACT))?;
+        let cells = table.columns.iter().zip(wanted.cells()).zip(found.cells());
+        let cells = cells.filter(|((column, wanted), found)| wanted != found && !column.generated);
+        corrections.push(Correction { row, cells: cells.map(|(cell, _)| cell).collect() });
     }
-    for updates in updates.chunks(UPDATES_A_STATEMENT) {
-        db.execute(&updates.join(";\n")).await?;
-    }
-    Ok(false)
+    corrections.retain(|correction| !correction.cells.is_empty());
+    Ok(Some(corrections))
 }
 
-fn correction(
-    dialect: &'static dyn Dialect,
+/// An update may move a row that has no key, so `keys` follows it.
+async fn correct(
+    db: &mut Db,
     table: &Table,
-    key: &[Column],
-    key_cells: Row<'_>,
-    wanted: Row<'_>,
-    found: Row<'_>,
-) -> Option<String> {
-    let equals = |column: &Column, cell| {
+    corrections: Vec<Correction<'_>>,
+    keys: &mut Rows,
+    silently: bool,
+) -> Result<()> {
+    let dialect = db.dialect;
+    let cells = corrections.iter().flat_map(|correction| &correction.cells);
+    let columns = cells.map(|(column, _)| column.name.as_str()).unique().collect_vec();
+    if silently && !columns.is_empty() {
+        dialect.silence_triggers(db, table, &columns).await?;
+    }
+    let key = key_columns(dialect, table);
+    let equals = |(column, cell): (&Column, Cell<'_>)| {
         format!("{} = {}", dialect.quote(&column.name), dialect.literal_or_null(column, cell))
     };
-    let cells = table.columns.iter().zip(wanted.cells().zip(found.cells()));
-    let sets = cells
-        .filter(|(column, (wanted, found))| wanted != found && !column.generated)
-        .map(|(column, (wanted, _))| equals(column, wanted))
-        .join(", ");
-    let this_row = key.iter().zip(key_cells.cells()).map(|(column, cell)| equals(column, cell)).join(" AND ");
-    (!sets.is_empty()).then(|| format!("UPDATE {} SET {sets} WHERE {this_row}", dialect.rows_of(table)))
+    let update = |Correction { row, cells }: &Correction<'_>| {
+        let this_row = key.iter().zip(keys.row(*row).cells()).map(equals).join(" AND ");
+        let sets = cells.iter().copied().map(equals).join(", ");
+        format!("UPDATE {} SET {sets} WHERE {this_row}", dialect.rows_of(table))
+    };
+    if !table.key.is_empty() {
+        for corrections in corrections.chunks(UPDATES_A_STATEMENT) {
+            let sql = corrections.iter().map(update).join(";\n");
+            db.execute(&sql).await?;
+        }
+        return Ok(());
+    }
+    let mut moved = HashMap::new();
+    for correction in &corrections {
+        let sql = format!("{} RETURNING {}", update(correction), dialect.select_list("", &key));
+        moved.insert(correction.row, db.read(&sql, &key, &mut { Budget::UNLIMITED }).await?);
+    }
+    let mut places = Rows::default();
+    for (row, place) in keys.iter().enumerate() {
+        places.push(moved.get(&row).and_then(|moved| moved.iter().next()).unwrap_or(place));
+    }
+    *keys = places;
+    Ok(())
 }

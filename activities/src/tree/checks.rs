@@ -55,6 +55,16 @@ pub fn check_tree(db: &Db, job: &Job, surveyed: &Surveyed, leaving: f64, finding
     }
     for table in &tree.tables {
         check_table(db, job, table, findings);
+        let facts = surveyed.facts(table.name());
+        findings.warnings.extend(facts.unvalidated.iter().map(|constraint| {
+            format!("in {}, rows that break the NOT VALID constraint {constraint} cannot be restored while it stands", table.label)
+        }));
+        for whole in facts.wholes.iter().filter_map(|whole| tree.position(whole)) {
+            let (part, whole) = (&table.label, &tree.tables[whole].label);
+            findings.refusals.push(format!(
+                "{part} is a partition of {whole}, and the tree has both; make {whole} the job's table, or set it to \"hold\""
+            ));
+        }
     }
     for relation in &tree.relations {
         check_relation(db, surveyed, relation, leaving, findings);

@@ -2,10 +2,12 @@
 
 mod build;
 mod checks;
+mod dangling;
 mod names;
 mod target;
 
 pub use build::{Forest, Surveyed};
 pub use checks::{Findings, check_grants, check_tree};
+pub use dangling::{DanglingNotes, UncheckedKey};
 pub use names::Names;
 pub use target::{Group, Target, catalog_stamp, groups};

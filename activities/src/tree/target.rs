@@ -107,7 +107,8 @@ impl Target {
 
     /// The columns by which the root table is walked: its key, or its rows' place.
     pub fn walk_key(&self) -> &[Column] {
-        &self.shapes[0].key[..self.tree.root().key.len().max(1)]
+        let key = &self.shapes[0].key;
+        key.get(..self.tree.root().key.len().max(1)).unwrap_or(key)
     }
 
     /// `cells` start with those of the walk's key.

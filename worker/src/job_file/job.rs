@@ -36,7 +36,7 @@ pub(super) struct JobTable {
     to: Spanned<String>,
     table: String,
     age_column: Option<Spanned<String>>,
-    older_than: Option<Spanned<String>>,
+    older_than: Option<Spanned<toml::Value>>,
     before: Option<Spanned<toml::Value>>,
     age_unit: Option<Spanned<AgeUnit>>,
     time_zone: Option<Spanned<String>>,
@@ -147,7 +147,7 @@ impl JobTable {
         })?;
         let limit = match (&self.older_than, &self.before) {
             (Some(span), None) => AgeLimit::OlderThan(
-                times::span(span.get_ref()).map_err(|message| Mistake::at(span, message))?,
+                times::span(&times::text(span.get_ref())).map_err(|message| Mistake::at(span, message))?,
             ),
             (None, Some(time)) => AgeLimit::Before(
                 times::instant(time.get_ref(), &zone).map_err(|message| Mistake::at(time, message))?,

@@ -4,6 +4,15 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 
+/// Quoted or not.
+pub(super) fn text(value: &toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text.trim().to_owned(),
+        toml::Value::Datetime(time) => time.to_string(),
+        other => other.to_string(),
+    }
+}
+
 pub(super) fn span(written: &str) -> Result<Span, String> {
     let text = written.trim().to_lowercase();
     // Meant as months and taken as minutes, this would select nearly every row.
@@ -18,11 +27,7 @@ pub(super) fn span(written: &str) -> Result<Span, String> {
 
 /// A date or time without an offset is in `zone`.
 pub(super) fn instant(value: &toml::Value, zone: &TimeZone) -> Result<Timestamp, String> {
-    let text = match value {
-        toml::Value::String(text) => text.trim().to_owned(),
-        toml::Value::Datetime(time) => time.to_string(),
-        other => other.to_string(),
-    };
+    let text = text(value);
     let in_zone = || zone.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     text.parse().ok().or_else(in_zone).ok_or_else(|| {
         format!("`{text}` is no date; write it year first, as 2025-01-31 or 2025-01-31 18:00:00")

@@ -33,35 +33,6 @@ impl MySql {
         format!("information_schema.{view} WHERE CAST(ref_name AS BINARY) IN ({names})")
     }
 
-    async fn columns(&self, db: &mut Db, name: &TableName) -> Result<Vec<Column>> {
-        let sql = format!(
-            "SELECT column_name, data_type, column_type, numeric_precision, COALESCE(datetime_precision, numeric_scale),
-               is_nullable, generation_expression, character_set_name
-             FROM information_schema.columns WHERE {} ORDER BY ordinal_position",
-            self.is("", name)
-        );
-        let columns = db.list(&sql).await?.into_iter();
-        let column = |[name, data_type, sql_type, precision, scale, nullable, generation, charset]: [String;
-                          8]| {
-            let (precision, scale) = (precision.parse().unwrap_or(0), scale.parse().unwrap_or(0));
-            let (nullable, generated) = (nullable == "YES", !generation.is_empty());
-            with_encoding(
-                Column {
-                    name,
-                    sql_type,
-                    precision,
-                    scale,
-                    nullable,
-                    generated,
-                    charset,
-                    ..Column::default()
-                },
-                &data_type,
-            )
-        };
-        Ok(columns.map(column).collect())
-    }
-
     async fn triggers(&self, db: &mut Db, name: &TableName, event: &str) -> Result<Vec<String>> {
         let sql = format!(
             "SELECT trigger_name FROM information_schema.triggers WHERE event_object_schema = {} AND event_object_table = {}
@@ -133,6 +104,35 @@ impl Catalog for MySql {
         Ok(db.records(&sql).await?.concat())
     }
 
+    async fn columns(&self, db: &mut Db, name: &TableName) -> Result<Vec<Column>> {
+        let sql = format!(
+            "SELECT column_name, data_type, column_type, numeric_precision, COALESCE(datetime_precision, numeric_scale),
+               is_nullable, generation_expression, character_set_name
+             FROM information_schema.columns WHERE {} ORDER BY ordinal_position",
+            self.is("", name)
+        );
+        let columns = db.list(&sql).await?.into_iter();
+        let column = |[name, data_type, sql_type, precision, scale, nullable, generation, charset]: [String;
+                          8]| {
+            let (precision, scale) = (precision.parse().unwrap_or(0), scale.parse().unwrap_or(0));
+            let (nullable, generated) = (nullable == "YES", !generation.is_empty());
+            with_encoding(
+                Column {
+                    name,
+                    sql_type,
+                    precision,
+                    scale,
+                    nullable,
+                    generated,
+                    charset,
+                    ..Column::default()
+                },
+                &data_type,
+            )
+        };
+        Ok(columns.map(column).collect())
+    }
+
     async fn describe(&self, db: &mut Db, name: &TableName) -> Result<Facts> {
         let this = self.is("", name);
         let sql = format!(
@@ -168,8 +168,8 @@ impl Catalog for MySql {
             rows: rows.parse().unwrap_or_default(),
             bytes: bytes.parse().unwrap_or_default(),
             refusals,
-            heirs: Vec::new(),
             insert_triggers: self.triggers(db, name, "INSERT").await?,
+            ..Facts::default()
         })
     }
 
@@ -205,7 +205,8 @@ impl Catalog for MySql {
             Purpose::Read => &["SELECT"],
             // Without TRIGGER, a table's triggers cannot be seen.
             Purpose::Archive => &["SELECT", "DELETE", "TRIGGER"],
-            Purpose::Restore => &["SELECT", "INSERT"],
+            Purpose::Restore => &["SELECT", "INSERT", "TRIGGER"],
+            Purpose::Correct => &["UPDATE"],
             Purpose::Ledger => &["SELECT", "INSERT", "UPDATE", "DELETE"],
             Purpose::CreateLedger => &["CREATE", "SELECT", "INSERT", "UPDATE", "DELETE"],
         };

@@ -2,7 +2,10 @@
 
 mod catalog;
 mod grants;
+mod json;
 mod session;
+
+use std::borrow::Cow;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -11,7 +14,7 @@ use itertools::Itertools;
 
 use super::dialect::{IDLE_LIMIT_SECONDS, STATEMENT_LIMIT_SECONDS};
 use super::{Db, Dialect, Filter, Lock, Transaction};
-use crate::value::float;
+use crate::value::{float, to_typed};
 
 pub use session::options;
 
@@ -21,6 +24,34 @@ struct MySql {
 
 /// Starts a text cell that holds the column's own bytes, because Unicode cannot stand for them.
 const NOT_UNICODE: u8 = 0xff;
+
+/// A longer text that grows as Unicode might not fit in a packet on its way back.
+const MOST_GROWING_BYTES: usize = 16 << 20;
+/// The whole of a text cell that the server could not convert, being over `max_allowed_packet`.
+const TOO_LONG: u8 = 0xfe;
+
+/// Marks a date such as 2020-05-00, which a strict session refuses or, in a list, passes over.
+const NO_SUCH_DAY: &str = "/* no such day */";
+
+/// The session turns lax only once it must, since that also changes what a job's `where` makes of bad dates.
+fn admitting_its_dates(sql: &str) -> Cow<'_, str> {
+    if !sql.contains(NO_SUCH_DAY) {
+        return sql.into();
+    }
+    let strict = "TRADITIONAL|NO_ZERO_DATE|NO_ZERO_IN_DATE";
+    let lax = format!("CONCAT(REGEXP_REPLACE(@@sql_mode, '{strict}', ''), ',ALLOW_INVALID_DATES')");
+    format!("SET SESSION sql_mode = {lax}; {sql}").into()
+}
+
+fn has_members(column: &Column) -> bool {
+    matches!(column.sql_type.split('(').next(), Some("enum" | "set"))
+}
+
+/// Such an ENUM prints its empty member and its invalid value alike, so the latter travels as [`NOT_UNICODE`].
+fn has_empty_member(column: &Column) -> bool {
+    let members = column.sql_type.strip_prefix("enum(").and_then(|rest| rest.strip_suffix(')'));
+    members.is_some_and(|members| members.split(',').contains(&"''"))
+}
 
 fn is_unicode(column: &Column) -> bool {
     column.charset.is_empty() || column.charset.starts_with("utf8")
@@ -96,9 +127,17 @@ impl Dialect for MySql {
             Encoding::Float32 | Encoding::Float64 => format!("{:e}", float(cell)),
             Encoding::Bytes => format!("x'{}'", hex::encode(cell)),
             // Against a string, a number would be compared as a float.
-            _ if column.charset.is_empty() && is_number() && column.sql_type != "json" => {
+            Encoding::IntegerText | Encoding::DecimalText if is_number() => {
                 String::from_utf8_lossy(cell).into()
             }
+            _ if column.sql_type.starts_with("decimal") && is_number() => {
+                String::from_utf8_lossy(cell).into()
+            }
+            Encoding::DateText | Encoding::DatetimeText if to_typed(column, cell).is_err() => {
+                format!("{NO_SUCH_DAY} {}", string("utf8mb4", cell))
+            }
+            _ if cell == [NOT_UNICODE] && has_empty_member(column) => "0".to_owned(),
+            _ if column.sql_type == "json" => json::exact(cell).unwrap_or_else(|| string("utf8mb4", cell)),
             _ => {
                 let (charset, bytes) = text_bytes(column, cell);
                 string(charset, bytes)
@@ -118,11 +157,21 @@ impl Dialect for MySql {
             _ if column.charset.is_empty() && column.sql_type.contains("zerofill") => {
                 format!("{reference} + 0")
             }
+            Encoding::Text if has_empty_member(column) => format!(
+                "IF({reference} + 0 = 0, x'{NOT_UNICODE:x}', CAST(CONVERT({reference} USING utf8mb4) AS BINARY))"
+            ),
+            // These functions may give NULL, and no error, for a result that is too long.
             Encoding::Text if !is_unicode(column) => {
                 let (own, unicode) =
                     (format!("CAST({reference} AS BINARY)"), format!("CONVERT({reference} USING utf8mb4)"));
                 let back = format!("CAST(CONVERT({unicode} USING {}) AS BINARY)", column.charset);
-                format!("IF({back} = {own}, CAST({unicode} AS BINARY), CONCAT(x'{NOT_UNICODE:x}', {own}))")
+                let fits = format!(
+                    "(LENGTH({reference}) <= {MOST_GROWING_BYTES} OR LENGTH({unicode}) = LENGTH({reference}))"
+                );
+                format!(
+                    "IF({reference} IS NULL, NULL, COALESCE(IF({fits} AND {back} = {own}, CAST({unicode} AS BINARY), NULL), \
+                     CONCAT(x'{NOT_UNICODE:x}', {own}), x'{TOO_LONG:x}'))"
+                )
             }
             _ => reference.to_owned(),
         }
@@ -160,12 +209,17 @@ impl Dialect for MySql {
 
     /// An ENUM or a SET sorts by its number but compares with a string as text.
     fn key_column(&self, column: &Column) -> Column {
-        match column.sql_type.split('(').next() {
-            Some("enum" | "set") => {
+        match has_members(column) {
+            true => {
                 Column { encoding: Encoding::IntegerText.into(), charset: String::new(), ..column.clone() }
             }
-            _ => column.clone(),
+            false => column.clone(),
         }
+    }
+
+    /// In a list of rows, a member's number is taken for a member's name.
+    fn compares_in_lists(&self, column: &Column) -> bool {
+        !has_members(column)
     }
 
     /// Spelled out, since the optimizer makes no range of a row comparison, nor of `>` on an ENUM.

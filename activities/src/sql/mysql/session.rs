@@ -8,7 +8,7 @@ use sqlx::mysql::MySqlConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Decode, MySqlConnection, Row as _};
 use url::Url;
 
-use super::{MySql, text_bytes};
+use super::{MySql, TOO_LONG, admitting_its_dates, text_bytes};
 use crate::rows::Rows;
 use crate::sql::db::{Session, record};
 use crate::sql::source::Connector;
@@ -35,16 +35,16 @@ impl Connector for MySqlConnectOptions {
 #[async_trait]
 impl Session for MySqlConnection {
     async fn execute(&mut self, sql: &str) -> sqlx::Result<u64> {
-        Ok(sqlx::raw_sql(AssertSqlSafe(sql)).execute(self).await?.rows_affected())
+        Ok(statement(sql).execute(self).await?.rows_affected())
     }
 
     async fn records(&mut self, sql: &str) -> sqlx::Result<Vec<Record>> {
-        sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(self).await?.into_iter().map(record).collect()
+        statement(sql).fetch_all(self).await?.into_iter().map(record).collect()
     }
 
     async fn read(&mut self, sql: &str, columns: &[Column], budget: Budget) -> sqlx::Result<Rows> {
         let encodings = columns.iter().map(Column::encoding).collect_vec();
-        let mut results = sqlx::raw_sql(AssertSqlSafe(sql)).fetch(self);
+        let mut results = statement(sql).fetch(self);
         let mut rows = Rows::default();
         while budget.covers(&rows)
             && let Some(row) = results.try_next().await?
@@ -58,6 +58,13 @@ impl Session for MySqlConnection {
                     }
                     (Some(Encoding::Float64), Some(text)) => {
                         rows.push_cell(Some(&double(text)?.to_be_bytes()))
+                    }
+                    (Some(Encoding::Text), Some([TOO_LONG])) => {
+                        let name = &columns[position].name;
+                        let cause = format!("a value of `{name}` is too long for the server to send");
+                        return Err(sqlx::Error::InvalidArgument(format!(
+                            "{cause}; raise max_allowed_packet"
+                        )));
                     }
                     _ => rows.push_cell(cell),
                 }
@@ -100,6 +107,10 @@ impl Session for MySqlConnection {
         }
         Ok(vec![Rows::default(); inserts.len()])
     }
+}
+
+fn statement(sql: &str) -> sqlx::RawSql {
+    sqlx::raw_sql(AssertSqlSafe(&*admitting_its_dates(sql)))
 }
 
 async fn run(connection: &mut MySqlConnection, sql: String, parameters: Vec<&[u8]>) -> sqlx::Result<()> {

@@ -22,30 +22,21 @@ impl Postgres {
         )
     }
 
-    async fn columns(&self, db: &mut Db, oid: &str) -> Result<Vec<Column>> {
+    /// Whether a foreign key leads from or to any of the columns.
+    pub(super) async fn has_foreign_key(
+        &self,
+        db: &mut Db,
+        name: &TableName,
+        columns: &[&str],
+    ) -> Result<bool> {
         let sql = format!(
-            "WITH RECURSIVE typed AS (
-               SELECT attnum, atttypid AS base, atttypmod AS modifier FROM pg_attribute
-               WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
-               UNION ALL
-               SELECT attnum, typbasetype, greatest(modifier, typtypmod)
-               FROM typed JOIN pg_type ON pg_type.oid = base AND typtype = 'd')
-             SELECT attname, format_type(atttypid, atttypmod), base, modifier, attnotnull, attgenerated
-             FROM typed JOIN pg_type ON pg_type.oid = base AND typtype <> 'd'
-             JOIN pg_attribute USING (attnum) WHERE attrelid = {oid} ORDER BY attnum"
+            "SELECT count(*) FROM pg_attribute JOIN pg_constraint ON contype = 'f'
+               AND (conrelid = attrelid AND attnum = ANY(conkey) OR confrelid = attrelid AND attnum = ANY(confkey))
+             WHERE attrelid = ANY({}) AND attname IN ({})",
+            self.parts(name),
+            columns.iter().map(|column| self.text(column)).join(", ")
         );
-        let columns =
-            db.list(&sql).await?.into_iter().map(|[name, sql_type, base, modifier, not_null, generated]| {
-                let column = Column {
-                    name,
-                    sql_type,
-                    nullable: not_null != "t",
-                    generated: !generated.is_empty(),
-                    ..Column::default()
-                };
-                with_encoding(column, &base, modifier.parse().unwrap_or(-1))
-            });
-        Ok(columns.collect())
+        Ok(db.number(&sql).await? > 0)
     }
 
     /// The table's own indexes, and those that each of its partitions has.
@@ -99,10 +90,20 @@ impl Postgres {
              UNION ALL
              SELECT 'foreign key ' || conname || ' refers to its partition ' || confrelid::regclass
                || ' alone; make it refer to the whole table, or give each partition a job'
-             FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY({parts}) AND confrelid <> {oid}"
+             FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY({parts}) AND confrelid <> {oid}
+             UNION ALL
+             SELECT DISTINCT 'its key would be compared as another type, since the operators of ' || opcintype::regtype
+               || ' are out of sight; add ' || opcnamespace::regnamespace || ' to the search_path of this account, with USAGE'
+             FROM pg_index JOIN pg_opclass o ON o.oid = ANY(indclass) AND opcdefault AND NOT pg_opclass_is_visible(o.oid)
+             WHERE indrelid = {oid} AND indisunique AND (indexrelid IN (SELECT conindid FROM pg_constraint WHERE contype = 'f')
+               OR indisprimary OR NOT EXISTS (SELECT FROM pg_index WHERE indrelid = {oid} AND indisprimary))"
         );
         Ok(db.records(&sql).await?.concat())
     }
+}
+
+async fn table_names(db: &mut Db, sql: &str) -> Result<Vec<TableName>> {
+    Ok(db.list(sql).await?.into_iter().map(|[schema, name]| TableName::new(schema, name)).collect())
 }
 
 fn with_encoding(mut column: Column, base_oid: &str, modifier: i32) -> Column {
@@ -150,6 +151,33 @@ impl Catalog for Postgres {
         Ok(db.records(&sql).await?.concat())
     }
 
+    async fn columns(&self, db: &mut Db, name: &TableName) -> Result<Vec<Column>> {
+        let oid = self.oid(name);
+        let sql = format!(
+            "WITH RECURSIVE typed AS (
+               SELECT attnum, atttypid AS base, atttypmod AS modifier FROM pg_attribute
+               WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
+               UNION ALL
+               SELECT attnum, typbasetype, greatest(modifier, typtypmod)
+               FROM typed JOIN pg_type ON pg_type.oid = base AND typtype = 'd')
+             SELECT attname, format_type(atttypid, atttypmod), base, modifier, attnotnull, attgenerated
+             FROM typed JOIN pg_type ON pg_type.oid = base AND typtype <> 'd'
+             JOIN pg_attribute USING (attnum) WHERE attrelid = {oid} ORDER BY attnum"
+        );
+        let columns =
+            db.list(&sql).await?.into_iter().map(|[name, sql_type, base, modifier, not_null, generated]| {
+                let column = Column {
+                    name,
+                    sql_type,
+                    nullable: not_null != "t",
+                    generated: !generated.is_empty(),
+                    ..Column::default()
+                };
+                with_encoding(column, &base, modifier.parse().unwrap_or(-1))
+            });
+        Ok(columns.collect())
+    }
+
     async fn describe(&self, db: &mut Db, name: &TableName) -> Result<Facts> {
         let (oid, parts) = (self.oid(name), self.parts(name));
         // A table that was never analyzed has a size but no count.
@@ -165,10 +193,17 @@ impl Catalog for Postgres {
              SELECT nspname, relname FROM heirs JOIN pg_class USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
              WHERE heirs.oid <> {oid} AND NOT relispartition ORDER BY 1, 2"
         );
+        let wholes = format!(
+            "SELECT nspname, relname FROM pg_partition_ancestors({oid}) JOIN pg_class c ON c.oid = relid
+             JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid <> {oid}"
+        );
+        let unvalidated = format!(
+            "SELECT DISTINCT conname FROM pg_constraint WHERE conrelid = ANY({parts}) AND NOT convalidated"
+        );
         Ok(Facts {
             table: Table {
                 name: Some(name.clone()),
-                columns: self.columns(db, &oid).await?,
+                columns: self.columns(db, name).await?,
                 partitioned: partitioned == "t",
                 delete_triggers: self.triggers(db, &parts, 8, '4').await?,
                 ..Table::default()
@@ -177,12 +212,9 @@ impl Catalog for Postgres {
             rows: rows.parse().unwrap_or_default(),
             bytes: bytes.parse().unwrap_or_default(),
             refusals: self.refusals(db, &oid, &parts).await?,
-            heirs: db
-                .list(&heirs)
-                .await?
-                .into_iter()
-                .map(|[schema, name]| TableName::new(schema, name))
-                .collect(),
+            unvalidated: db.records(&unvalidated).await?.concat(),
+            heirs: table_names(db, &heirs).await?,
+            wholes: table_names(db, &wholes).await?,
             insert_triggers: self.triggers(db, &parts, 4, '3').await?,
         })
     }
@@ -236,6 +268,7 @@ impl Catalog for Postgres {
             // Locking a row takes UPDATE.
             Purpose::Archive => ("USAGE", "SELECT,UPDATE,DELETE"),
             Purpose::Restore => ("USAGE", "SELECT,INSERT"),
+            Purpose::Correct => ("USAGE", "UPDATE"),
             Purpose::Ledger => ("USAGE", "SELECT,INSERT,UPDATE,DELETE"),
             Purpose::CreateLedger => ("USAGE,CREATE", ""),
         };

@@ -167,4 +167,17 @@ impl Dialect for Postgres {
         let counts = (0..statements.len()).map(|n| format!("(SELECT count(*) FROM d{n})")).join(" + ");
         db.number(&format!("WITH {parts} SELECT {counts}")).await
     }
+
+    async fn after_insert(&self, db: &mut Db) -> Result<()> {
+        db.execute("SET CONSTRAINTS ALL IMMEDIATE").await.map(drop)
+    }
+
+    /// A replica's session checks no foreign key either, so it may not change a column that has one.
+    async fn silence_triggers(&self, db: &mut Db, table: &Table, columns: &[&str]) -> Result<()> {
+        let role = if self.has_foreign_key(db, table.name(), columns).await? { "origin" } else { "replica" };
+        let set = format!("SET LOCAL session_replication_role = {role}");
+        db.execute(&format!("DO 'BEGIN {set}; EXCEPTION WHEN insufficient_privilege THEN END'"))
+            .await
+            .map(drop)
+    }
 }

@@ -77,12 +77,19 @@ impl Session for PgConnection {
                 (dialect.qualified(table.name()), names.join(", "), values.join(", "));
             let mut insert = format!("INSERT INTO {name} ({names}) OVERRIDING SYSTEM VALUE SELECT {values}");
             if table.key.is_empty() {
-                insert += " RETURNING ctid::text AS place, tableoid::text AS part";
-                places.push(format!("SELECT {n}, place, part FROM i{n}"));
+                insert += &format!(" RETURNING {n}, ctid::text, tableoid::text");
+                places.push(format!("SELECT * FROM i{n}"));
             }
-            parts.push(format!("i{n} AS ({insert})"));
+            parts.push(insert);
         }
-        let sql = format!("WITH {} {}", parts.join(", "), places.join(" UNION ALL "));
+        let sql = match &parts[..] {
+            // A table with a rule cannot be changed inside WITH.
+            [only] => only.clone(),
+            _ => {
+                let mut parts = parts.iter().enumerate().map(|(n, insert)| format!("i{n} AS ({insert})"));
+                format!("WITH {} {}", parts.join(", "), places.join(" UNION ALL "))
+            }
+        };
         let query = arrays
             .into_iter()
             .fold(sqlx::query(AssertSqlSafe(sql)).persistent(false), |query, array| query.bind(array));

@@ -3,31 +3,58 @@
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use drumlin_proto::{Column, Encoding, Relation, Table, TableName};
+use itertools::Itertools;
 
 use super::Sqlite;
 use crate::sql::catalog::{indexes, relations};
-use crate::sql::{Catalog, Db, Dialect, Facts, Index, Purpose};
+use crate::sql::{Catalog, Db, Dialect, Facts, Purpose};
 
 const SCHEMA: &str = "main";
 
-/// SQLite's rules of affinity, except that dates and undeclared types mostly hold text.
-fn encoding(declared: &str) -> Encoding {
-    let has = |words: &[&str]| words.iter().any(|word| declared.to_uppercase().contains(word));
+#[derive(PartialEq)]
+pub(super) enum Affinity {
+    None,
+    Text,
+    Numeric,
+}
+
+fn declares(declared: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| declared.to_uppercase().contains(word))
+}
+
+pub(super) fn affinity(declared: &str) -> Affinity {
     match () {
-        () if has(&["INT", "BOOL"]) => Encoding::SqliteInteger,
-        () if has(&["CHAR", "CLOB", "TEXT"]) => Encoding::SqliteText,
-        () if has(&["BLOB"]) => Encoding::SqliteBlob,
-        () if has(&["REAL", "FLOA", "DOUB"]) => Encoding::SqliteReal,
-        () if has(&["NUM", "DEC", "MONEY"]) => Encoding::SqliteNumeric,
-        () => Encoding::SqliteText,
+        () if declares(declared, &["INT"]) => Affinity::Numeric,
+        () if declares(declared, &["CHAR", "CLOB", "TEXT"]) => Affinity::Text,
+        () if declared.is_empty() || declares(declared, &["BLOB"]) => Affinity::None,
+        () => Affinity::Numeric,
     }
 }
 
-/// A trigger's event is the first of these words in its text, outside its name.
-fn event(name: &str, sql: &str) -> Option<&'static str> {
-    let after_name = sql.split_once(&format!("{name} ")).map_or(sql, |(_, rest)| rest).to_uppercase();
-    let mut words = after_name.split_whitespace();
-    words.find_map(|word| ["DELETE", "INSERT", "UPDATE"].into_iter().find(|event| *event == word))
+/// By affinity, except that dates and undeclared types mostly hold text.
+fn encoding(declared: &str) -> Encoding {
+    let has = |words| declares(declared, words);
+    match affinity(declared) {
+        Affinity::None if has(&["BLOB"]) => Encoding::SqliteBlob,
+        Affinity::Numeric if has(&["INT", "BOOL"]) => Encoding::SqliteInteger,
+        Affinity::Numeric if has(&["REAL", "FLOA", "DOUB"]) => Encoding::SqliteReal,
+        Affinity::Numeric if has(&["NUM", "DEC", "MONEY"]) => Encoding::SqliteNumeric,
+        _ => Encoding::SqliteText,
+    }
+}
+
+/// An index of the primary key means that the key is not the rowid.
+fn is_rowid(table: &str) -> String {
+    format!("(pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list({table}) WHERE origin = 'pk'))")
+}
+
+/// A trigger's text is all that the catalog has. In its body the event is followed by other words than in its
+/// head, so a comment or a name can cause a false alarm but cannot hide it.
+fn fires_on(sql: &str, event: &str) -> bool {
+    let sql = sql.to_uppercase();
+    let words =
+        sql.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty());
+    words.tuple_windows().any(|(word, next)| word == event && !["FROM", "INTO", "OR"].contains(&next))
 }
 
 #[async_trait]
@@ -47,6 +74,23 @@ impl Catalog for Sqlite {
             .concat())
     }
 
+    async fn columns(&self, db: &mut Db, name: &TableName) -> Result<Vec<Column>> {
+        let table = self.text(&name.name);
+        let sql = format!(
+            "SELECT name, type, \"notnull\" OR {}, hidden > 1 FROM pragma_table_xinfo({table})",
+            is_rowid(&table)
+        );
+        let column = |[name, sql_type, not_null, generated]: [String; 4]| Column {
+            name,
+            encoding: encoding(&sql_type).into(),
+            sql_type,
+            nullable: not_null != "1",
+            generated: generated == "1",
+            ..Column::default()
+        };
+        Ok(db.list(&sql).await?.into_iter().map(column).collect())
+    }
+
     async fn describe(&self, db: &mut Db, name: &TableName) -> Result<Facts> {
         let table = self.text(&name.name);
         let [kind, without_rowid] = db
@@ -54,27 +98,13 @@ impl Catalog for Sqlite {
             .await?
             .pop()
             .context("a table is gone")?;
-        // An index of the primary key means that the key is not the rowid.
-        let is_rowid =
-            format!("(pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list({table}) WHERE origin = 'pk'))");
-        let sql = format!(
-            "SELECT name, type, \"notnull\", hidden > 1, {is_rowid} FROM pragma_table_xinfo({table})"
-        );
-        let (mut columns, mut all_indexes) = (Vec::new(), Vec::new());
-        for [name, sql_type, not_null, generated, is_rowid] in db.list(&sql).await? {
-            if is_rowid == "1" {
-                all_indexes.push(Index { name: "rowid".into(), columns: vec![name.clone()], unique: true });
-            }
-            let (encoding, nullable) = (encoding(&sql_type).into(), not_null != "1" && is_rowid != "1");
-            columns.push(Column {
-                name,
-                sql_type,
-                encoding,
-                nullable,
-                generated: generated == "1",
-                ..Column::default()
-            });
-        }
+        let rowid = db
+            .list(&format!(
+                "SELECT 'rowid', 1, name FROM pragma_table_xinfo({table}) WHERE {}",
+                is_rowid(&table)
+            ))
+            .await?;
+        let mut all_indexes = indexes(rowid);
         // The rowid is the safer key wherever an index may order or compare otherwise than its columns do.
         let sql = format!(
             "SELECT l.name, l.\"unique\" AND ({without_rowid} OR NOT EXISTS (
@@ -88,16 +118,12 @@ impl Catalog for Sqlite {
         );
         let triggers = db.list::<2>(&sql).await?;
         let on = |wanted| {
-            triggers
-                .iter()
-                .filter(|[name, sql]| event(name, sql) == Some(wanted))
-                .map(|[name, _]| name.clone())
-                .collect()
+            triggers.iter().filter(|[_, sql]| fires_on(sql, wanted)).map(|[name, _]| name.clone()).collect()
         };
         Ok(Facts {
             table: Table {
                 name: Some(name.clone()),
-                columns,
+                columns: self.columns(db, name).await?,
                 delete_triggers: on("DELETE"),
                 ..Table::default()
             },

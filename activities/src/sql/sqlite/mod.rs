@@ -9,6 +9,7 @@ use drumlin_proto::{Column, Encoding, Engine, Table, TableName};
 use super::{Dialect, Lock, Transaction};
 use crate::value::Dynamic;
 
+use catalog::{Affinity, affinity};
 pub use session::options;
 
 struct Sqlite;
@@ -65,6 +66,15 @@ impl Dialect for Sqlite {
 
     fn qualified(&self, name: &TableName) -> String {
         self.quote(&name.name)
+    }
+
+    /// A foreign key converts the child's value only, but `=` may convert the parent's or neither.
+    /// A `+` makes it do the same, at the price of the child's index.
+    fn as_parent_type(&self, parent: &Column, child: &Column) -> &'static str {
+        match (affinity(&parent.sql_type), affinity(&child.sql_type)) {
+            (Affinity::Text, Affinity::None) | (Affinity::Text | Affinity::None, Affinity::Numeric) => "+",
+            _ => "",
+        }
     }
 
     /// Only a subquery with named columns makes SQLite use the index.
