@@ -9,6 +9,8 @@ use url::Url;
 
 use crate::{Connection, Engine, Servers, Snapshot, run_tool, unique_name};
 
+const ACCOUNT_PASSWORD: &str = "account-secret";
+
 pub struct Database {
     pub engine: Engine,
     pub name: String,
@@ -52,6 +54,20 @@ impl Database {
         Connection::open(engine, server.as_str())?.execute(&format!("CREATE DATABASE {name} {options}"))?;
         let url = server.join(&name)?;
         Ok(Self { engine, name, url, place: Place::Server(server) })
+    }
+
+    /// A second schema that a test may create. Snapshots cover it, and it goes with the database.
+    pub fn other_schema(&self) -> String {
+        format!("{}_other", self.name)
+    }
+
+    /// The URL that the product is given: through PgBouncer, if the tests run beside it.
+    pub fn source_url(&self) -> Url {
+        let mut url = self.url.clone();
+        if let (Engine::Postgres, Ok(port)) = (self.engine, std::env::var("DRUMLIN_TEST_PGBOUNCER_PORT")) {
+            url.set_port(port.parse().ok()).expect("a server's URL");
+        }
+        url
     }
 
     /// A session of its own, for transactions and for many statements in a row.
@@ -108,33 +124,48 @@ impl Database {
         ]
     }
 
-    /// Makes this database's one extra account, with `privileges` on its tables, and returns its URL.
+    /// An account with `privileges` on every table, which may also create the ledger.
     pub fn account(&self, privileges: &str) -> Result<Url> {
-        let (name, password) = (&self.name, unique_name("secret"));
-        self.execute(&match self.engine {
+        let name = &self.name;
+        self.account_with(&match self.engine {
             Engine::Postgres => format!(
-                "CREATE USER {name} PASSWORD '{password}';
-                 GRANT CREATE ON SCHEMA public TO {name};
+                "GRANT CREATE ON SCHEMA public TO {name};
                  GRANT {privileges} ON ALL TABLES IN SCHEMA public TO {name}"
             ),
+            _ => format!("GRANT CREATE, {privileges} ON {name}.* TO {name}"),
+        })
+    }
+
+    /// Makes this database's one extra account, which has its name, runs `grants`, and returns its URL.
+    pub fn account_with(&self, grants: &str) -> Result<Url> {
+        let name = &self.name;
+        self.execute(&match self.engine {
+            Engine::Postgres => format!(
+                "DO $$ BEGIN CREATE USER {name} PASSWORD '{ACCOUNT_PASSWORD}';
+                 EXCEPTION WHEN duplicate_object THEN END $$; {grants}"
+            ),
             Engine::MySql => format!(
-                "CREATE USER {name} IDENTIFIED BY '{password}'; GRANT CREATE, {privileges} ON {name}.* TO {name}"
+                "CREATE USER IF NOT EXISTS {name} IDENTIFIED BY '{ACCOUNT_PASSWORD}'; {grants};
+                 /*M! GRANT PROCESS ON *.* TO {name} */"
             ),
             Engine::Sqlite => anyhow::bail!("SQLite has no accounts"),
         })?;
-        Ok(self.url_as(name, &password))
+        Ok(self.url_as(name, ACCOUNT_PASSWORD))
     }
 
     pub fn url_as(&self, user: &str, password: &str) -> Url {
-        let mut url = self.url.clone();
+        let mut url = self.source_url();
         url.set_username(user).and_then(|()| url.set_password(Some(password))).expect("a server's URL");
         url
     }
 
     fn remove_from(&self, server: &Url) -> Result<u64> {
         let mut connection = Connection::open(self.engine, server.as_str())?;
-        let force = if self.engine == Engine::Postgres { "WITH (FORCE)" } else { "" };
-        connection.execute(&format!("DROP DATABASE {} {force}", self.name))?;
+        let (name, other) = (&self.name, self.other_schema());
+        connection.execute(&match self.engine {
+            Engine::Postgres => format!("DROP DATABASE {name} WITH (FORCE)"),
+            _ => format!("SET foreign_key_checks = 0; DROP DATABASE {name}; DROP DATABASE IF EXISTS {other}"),
+        })?;
         connection.execute(&format!("DROP USER IF EXISTS {}", self.name))
     }
 }

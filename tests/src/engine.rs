@@ -47,6 +47,15 @@ impl Engine {
         }
     }
 
+    /// Lets a session load rows that refer to nothing and, on MySQL, dates that no calendar has.
+    pub fn without_checks(self) -> &'static str {
+        match self {
+            Self::Postgres => "SET session_replication_role = replica;",
+            Self::MySql => "SET foreign_key_checks = 0, sql_mode = 'ALLOW_INVALID_DATES';",
+            Self::Sqlite => "PRAGMA foreign_keys = OFF;",
+        }
+    }
+
     pub fn integer_division(self) -> &'static str {
         if self == Self::MySql { "DIV" } else { "/" }
     }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::snapshot::{ensure_same, surplus};
+use crate::snapshot::{self, ensure_same, surplus};
 use crate::{Database, Project, Report, Row, Snapshot, State, Verification};
 
 /// Rows for each table.
@@ -22,14 +22,11 @@ impl Selection {
     pub fn new(table: &str, columns: &str, condition: &str) -> Self {
         Self { table: table.to_owned(), columns: columns.to_owned(), condition: condition.to_owned() }
     }
-
-    fn all_rows(&self) -> String {
-        format!("SELECT {} FROM {}", self.columns, self.table)
-    }
 }
 
 struct Expected {
     selection: Selection,
+    query: String,
     all: Vec<Row>,
     leaving: Vec<Row>,
 }
@@ -44,11 +41,14 @@ impl<'a> Oracle<'a> {
     pub fn new(database: &'a Database, selections: Vec<Selection>) -> Result<Self> {
         let mut connection = database.connect()?;
         let mut tables = Vec::new();
+        let known = snapshot::tables(database.engine, &mut connection)?;
         for selection in selections {
-            let all = connection.rows(&selection.all_rows())?;
-            let leaving =
-                connection.rows(&format!("{} WHERE {}", selection.all_rows(), selection.condition))?;
-            tables.push(Expected { selection, all, leaving });
+            let table =
+                known.get(&selection.table).with_context(|| format!("no table {}", selection.table))?;
+            let query = format!("SELECT {} FROM {}", selection.columns, table.from);
+            let all = connection.rows(&query)?;
+            let leaving = connection.rows(&format!("{query} WHERE {}", selection.condition))?;
+            tables.push(Expected { selection, query, all, leaving });
         }
         Ok(Self { database, before: database.snapshot()?, tables })
     }
@@ -88,10 +88,10 @@ impl<'a> Oracle<'a> {
     pub fn check_exactly_once(&self, project: &Project) -> Result<Counts> {
         let (archive, mut connection) = (project.archive()?, self.database.connect()?);
         let mut counts = Counts::new();
-        for Expected { selection, all, leaving } in &self.tables {
+        for Expected { selection, query, all, leaving } in &self.tables {
             let table = &selection.table;
-            let archived = archive.rows(table, &selection.columns)?;
-            let remaining = connection.rows(&selection.all_rows())?;
+            let archived = archive.rows(&archive.folder_of(table), &selection.columns)?;
+            let remaining = connection.rows(query)?;
             ensure_same(
                 &format!("{table}, source and archive together"),
                 remaining.iter().chain(&archived),

@@ -30,7 +30,7 @@ impl Project {
 
     pub fn on(servers: &Servers, source: &Database, store: StoreKind, settings: &str) -> Result<Self> {
         let mut project = Self::empty(servers, store)?;
-        project.variables.push(("SOURCE_URL".into(), source.url.to_string()));
+        project.set_source(source.source_url().as_str());
         project.write_job(settings)?;
         Ok(project)
     }
@@ -47,6 +47,10 @@ impl Project {
     pub fn with_embedded_temporal(mut self) -> Self {
         self.variables.retain(|(name, _)| name != "TEMPORAL_ADDRESS");
         self
+    }
+
+    pub fn set_source(&mut self, url: &str) {
+        self.variables.push(("SOURCE_URL".into(), url.into()));
     }
 
     pub fn write_job(&self, settings: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -45,6 +46,17 @@ impl Servers {
 
     pub fn kill(&self, name: &str) -> Result<()> {
         self.control("kill", &[name]).map(drop)
+    }
+
+    /// A file in the folder of a private server.
+    pub fn file(&self, name: &str, file: &str) -> Result<PathBuf> {
+        Ok(self
+            .private_folder
+            .as_ref()
+            .context("only private servers have files")?
+            .path()
+            .join(name)
+            .join(file))
     }
 
     pub(crate) fn export(&self, name: &str) -> Result<&str> {

@@ -18,18 +18,26 @@ pub struct Snapshot {
 impl Snapshot {
     pub(crate) fn take(database: &Database) -> Result<Self> {
         let mut connection = database.connect()?;
-        let mut tables = BTreeMap::<_, Vec<_>>::new();
-        for (table, query) in exact_queries(database.engine, &mut connection)? {
-            if table != LEDGER {
-                tables.entry(table).or_default().extend(connection.rows(&query)?);
-            }
+        let mut rows = BTreeMap::new();
+        for (label, Table { from, exact_values }) in tables(database.engine, &mut connection)? {
+            rows.insert(
+                label,
+                connection.rows(&format!("SELECT {} FROM {from} AS t", exact_values.join(", ")))?,
+            );
         }
-        Ok(Self { tables })
+        Ok(Self { tables: rows })
     }
 
     pub fn ensure_equals(&self, expected: &Self) -> Result<()> {
         ensure_same("the list of tables", self.tables.keys(), expected.tables.keys())?;
         self.tables.iter().try_for_each(|(table, rows)| ensure_same(table, rows, &expected.tables[table]))
+    }
+
+    /// Rows may have been added since `earlier`, but none changed or removed.
+    pub fn ensure_contains(&self, earlier: &Self) -> Result<()> {
+        let mut tables = earlier.tables.iter();
+        tables
+            .try_for_each(|(table, rows)| ensure_same(table, Vec::new(), surplus(rows, &self.tables[table])))
     }
 }
 
@@ -62,50 +70,58 @@ pub(crate) fn surplus<T: Ord>(
     items.into_iter().filter(|item| cancel(item).is_none()).collect()
 }
 
-/// Pairs of a table's name and a query for its rows.
-fn exact_queries(engine: Engine, connection: &mut Connection) -> Result<Vec<(String, String)>> {
+/// Each table but the ledger, by the name that reports give it.
+pub(crate) fn tables(engine: Engine, connection: &mut Connection) -> Result<BTreeMap<String, Table>> {
     let columns = match engine {
         Engine::Postgres => {
-            let tables = connection.texts(
-                "SELECT coalesce(pg_partition_root(oid), oid::regclass), oid::regclass FROM pg_class
-                 WHERE relkind = 'r' AND relnamespace::regnamespace::text !~ '^(pg_|information_schema$)'",
-            )?;
-            let query = |table| format!("SELECT ROW(t.*)::text FROM ONLY {table} AS t");
-            return Ok(tables
-                .into_iter()
-                .map(|[root, table]| (root.replace('"', ""), query(table)))
-                .collect());
+            "SELECT concat(nullif(nspname, 'public') || '.', relname),
+               concat(CASE relkind WHEN 'r' THEN 'ONLY ' END, c.oid::regclass), '', ''
+             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_|information_schema$)'"
         }
         Engine::MySql => {
-            "SELECT table_name, column_name, data_type
-             FROM information_schema.columns JOIN information_schema.tables USING (table_schema, table_name)
-             WHERE table_schema = database() AND table_type = 'BASE TABLE' ORDER BY ordinal_position"
+            "SELECT IF(table_schema = database(), table_name, concat(table_schema, '.', table_name)),
+               concat(table_schema, '.`', replace(table_name, '`', '``'), '`'), column_name, data_type
+             FROM information_schema.columns WHERE table_schema IN (database(), concat(database(), '_other'))
+               AND (table_schema, table_name) NOT IN (
+                 SELECT table_schema, table_name FROM information_schema.views WHERE table_schema = database())
+             ORDER BY ordinal_position"
         }
         Engine::Sqlite => {
-            "SELECT t.name, c.name, c.type FROM sqlite_schema AS t, pragma_table_xinfo(t.name) AS c
+            "SELECT t.name, format('\"%w\"', t.name), c.name, c.type
+             FROM sqlite_schema AS t, pragma_table_xinfo(t.name) AS c
              WHERE t.type = 'table' AND t.name NOT GLOB 'sqlite_*' ORDER BY c.cid"
         }
     };
-    let mut values = BTreeMap::<_, Vec<_>>::new();
-    for [table, column, data_type] in connection.texts(columns)? {
-        values.entry(table).or_default().push(exact_value(engine, &engine.quote(&column), &data_type));
+    let mut tables = BTreeMap::new();
+    for [label, from, column, data_type] in connection.texts(columns)? {
+        let table = tables.entry(label).or_insert(Table { from, exact_values: Vec::new() });
+        table.exact_values.push(exact_value(engine, &engine.quote(&column), &data_type));
     }
-    let query =
-        |table: &str, values: Vec<_>| format!("SELECT {} FROM {}", values.join(", "), engine.quote(table));
-    Ok(values.into_iter().map(|(table, values)| (table.clone(), query(&table, values))).collect())
+    tables.retain(|label, _| !label.ends_with(LEDGER));
+    Ok(tables)
+}
+
+pub(crate) struct Table {
+    /// Its own rows, as a query names them.
+    pub from: String,
+    exact_values: Vec<String>,
 }
 
 fn exact_value(engine: Engine, column: &str, data_type: &str) -> String {
     match (engine, data_type) {
+        (Engine::Postgres, _) => "ROW(t.*)::text".to_owned(),
         // `quote` alone would end a text at its first NUL.
         (Engine::Sqlite, _) => {
             format!("iif(typeof({column}) = 'text', 'text ' || hex({column}), quote({column}))")
         }
+        // Too long, perhaps, for the server to convert.
+        (_, "longtext" | "longblob") => format!("md5({column})"),
         // As text, a FLOAT is rounded to six digits.
         (_, "float") => format!("CAST({column} AS DOUBLE)"),
         // An invalid member and an empty one print alike.
         (_, "enum" | "set") => format!("{column} + 0"),
-        (_, "tinyint" | "smallint" | "int" | "bigint" | "decimal" | "date" | "datetime") => column.to_owned(),
+        (_, "tinyint" | "smallint" | "int" | "bigint" | "decimal") => column.to_owned(),
         _ => format!("HEX(CAST({column} AS BINARY))"),
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
+use percent_encoding::percent_decode_str;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
@@ -95,6 +96,14 @@ impl Archive {
     pub fn files(&self, under: &str) -> Vec<PathBuf> {
         let entries = WalkDir::new(self.folder.join(under)).sort_by_file_name().into_iter().flatten();
         entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path()).collect()
+    }
+
+    /// The folder of a table, whose name may be escaped.
+    pub fn folder_of(&self, table: &str) -> String {
+        let folders = self.folder.read_dir().into_iter().flatten().flatten();
+        let mut names = folders.filter_map(|folder| folder.file_name().into_string().ok());
+        let is_of_table = |name: &String| name != "_drumlin" && percent_decode_str(name).eq(table.bytes());
+        names.find(is_of_table).unwrap_or_else(|| unique_name("absent"))
     }
 
     /// What DuckDB finds in a table's published files, which also have the columns of their folders.
