@@ -27,8 +27,8 @@ impl Connection {
             Engine::Sqlite => Self::Sqlite(RUNTIME.block_on(SqliteConnection::connect(url))?),
         };
         if engine == Engine::MySql {
-            // For `Engine::numbers`. The comment hides the setting from MariaDB, which lacks it.
-            connection.execute("/*!80000 SET cte_max_recursion_depth = 4294967295 */")?;
+            // For `Engine::numbers`. Each comment is read by one of MySQL and MariaDB.
+            connection.execute("/*!80000 SET cte_max_recursion_depth = 4294967295 */ /*M! SET max_recursive_iterations = 4294967295 */")?;
         }
         Ok(connection)
     }

@@ -85,10 +85,10 @@ impl Dialect for MySql {
     }
 
     fn begin(&self, kind: Transaction) -> String {
-        // MySQL takes a row lock wait of 0 as its least, one second.
+        // One second is MySQL's least. With MariaDB's 0, a row that SKIP LOCKED skips dooms the transaction.
         let (level, lock_wait) = match kind {
             Transaction::Snapshot => ("REPEATABLE READ, READ ONLY", 5),
-            Transaction::Rows => ("READ COMMITTED", u32::from(!self.mariadb)),
+            Transaction::Rows => ("READ COMMITTED", 1),
             Transaction::Ledger => ("READ COMMITTED", 10),
         };
         let statement_limit = match self.mariadb {
