@@ -27,6 +27,10 @@ const SOURCES: &str = "_drumlin/sources/";
 const STAGING: &str = "_drumlin/staging/";
 const DRAFT: &str = "draft.pb";
 const DELETING: &str = "deleting.json";
+/// Added to a damaged document's name, for the one that takes its place.
+const STAND_IN: char = '~';
+const MOST_STAND_INS: usize = 100;
+const WRITES_A_DOCUMENT: usize = 3;
 
 /// A JSON document that can tell when it has been damaged.
 #[derive(Serialize, Deserialize)]
@@ -52,29 +56,45 @@ impl Archive {
         FaultKind::Damaged.because(format!("{}/{key} {how}", self.store.location()))
     }
 
+    /// The first intact one of `key`, `key~`, `key~~` and so on; else the first of those names that is free.
+    async fn find_document<T: DeserializeOwned>(&self, key: &str) -> Result<Result<T, String>> {
+        let mut key = key.to_owned();
+        while let Some(bytes) = self.store.read(&key).await? {
+            let envelope = serde_json::from_slice::<Envelope>(&bytes).ok();
+            if let Some(intact) = envelope.filter(|it| it.checksum == checksum_of(it.body.get().as_bytes())) {
+                return Ok(Ok(serde_json::from_str(intact.body.get())?));
+            }
+            if self.store.read(&key).await? != Some(bytes) {
+                let fault = self.damaged(&key, "reads differently each time");
+                return Err(FaultKind::Transient.because(fault.message).into());
+            }
+            key.push(STAND_IN);
+        }
+        Ok(Err(key))
+    }
+
     async fn read_document<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let Some(bytes) = self.store.read(key).await? else { return Ok(None) };
-        let envelope = serde_json::from_slice::<Envelope>(&bytes).ok();
-        let intact =
-            envelope.filter(|envelope| envelope.checksum == checksum_of(envelope.body.get().as_bytes()));
-        let intact = intact.ok_or_else(|| self.damaged(key, "does not match its own checksum"))?;
-        Ok(Some(serde_json::from_str(intact.body.get())?))
+        match self.find_document(key).await? {
+            Err(free) if free != key => Err(self.damaged(key, "does not match its own checksum").into()),
+            found => Ok(found.ok()),
+        }
     }
 
     /// Returns what the store holds afterwards, which is another writer's if that came first.
+    /// A damaged one is passed over, not removed: a frozen attempt could wake and remove its replacement.
     async fn create_document<T: Serialize + DeserializeOwned>(&self, key: &str, document: &T) -> Result<T> {
         let body = RawValue::from_string(serde_json::to_string_pretty(document)?)?;
-        let envelope = Envelope { checksum: checksum_of(body.get().as_bytes()), body };
-        let ours = self.store.write(key, &serde_json::to_vec(&envelope)?).await?;
-        if let Ok(Some(stored)) = self.read_document(key).await {
-            return Ok(stored);
-        }
-        match self.read_document(key).await {
-            Ok(Some(stored)) => return Ok(stored),
-            // Damaged on the way in: nobody can have acted on it, so it may be written again.
-            Err(error) if ours && is_damage(&error) => self.store.remove(key).await?,
-            Err(error) => return Err(error),
-            Ok(None) => {}
+        let bytes = serde_json::to_vec(&Envelope { checksum: checksum_of(body.get().as_bytes()), body })?;
+        let mut free = key.to_owned();
+        for _ in 0..WRITES_A_DOCUMENT {
+            self.store.write(&free, &bytes).await?;
+            match self.find_document(key).await? {
+                Ok(stored) => return Ok(stored),
+                Err(next) if next.len() > key.len() + MOST_STAND_INS => {
+                    return Err(self.damaged(key, "is damaged each time that it is written").into());
+                }
+                Err(next) => free = next,
+            }
         }
         Err(FaultKind::Transient.because(self.damaged(key, "was not stored as written").message).into())
     }
@@ -98,6 +118,22 @@ impl Archive {
                 .into()),
             manifest => Ok(manifest),
         }
+    }
+
+    /// For a segment that is still in the ledger, whose manifest can be sealed again if it was damaged.
+    pub async fn intact_manifest(&self, name: &ManifestName) -> Result<Option<Manifest>> {
+        self.manifest(name).await.or_else(|error| if is_damage(&error) { Ok(None) } else { Err(error) })
+    }
+
+    /// The live manifests that restores have sealed, by the segment that sealed each.
+    pub async fn sealed_by_restores(&self) -> Result<BTreeMap<String, ManifestName>> {
+        let restored = self.live_manifests().await?.into_iter().filter(|name| name.generation > 0);
+        let sealer = |name: ManifestName| async move {
+            anyhow::Ok(self.intact_manifest(&name).await?.map(|manifest| (manifest.sealed_by, name)))
+        };
+        let sealers: Vec<_> =
+            stream::iter(Vec::from_iter(restored)).map(sealer).buffered(FILES_AT_ONCE).try_collect().await?;
+        Ok(sealers.into_iter().flatten().collect())
     }
 
     pub async fn existing_manifest(&self, name: &ManifestName) -> Result<Manifest> {

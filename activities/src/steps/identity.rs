@@ -50,25 +50,22 @@ pub(super) async fn check_owner(job: &Job, db: &mut Db, archive: &Archive) -> Re
 impl Site<'_> {
     pub(super) fn store_is_ahead(&self) -> Fault {
         let cause = "the archive is ahead of the ledger, as after a restored backup or a failover that lost commits, \
-                     so rows may be in both places and would be archived a second time";
+                     so rows archived since may be in both places, and rows restored since in neither";
         needs_approval(self.job, cause)
     }
 
     /// The highest segment number in the store.
     pub(super) async fn newest_sealed(&self) -> Result<u64> {
-        Ok(self
-            .archive
-            .live_manifests()
-            .await?
-            .iter()
-            .filter_map(|name| sequence_of(&name.segment))
-            .max()
-            .unwrap_or(0))
+        let archived = self.archive.live_manifests().await?.into_iter().map(|name| name.segment);
+        let restored = self.archive.sealed_by_restores().await?.into_keys();
+        Ok(archived.chain(restored).filter_map(|segment| sequence_of(&segment)).max().unwrap_or(0))
     }
 
     pub(super) async fn is_sealed(&self, head: &Head) -> Result<bool> {
-        let manifest =
-            self.archive.manifest(&ManifestName::sealed_by(&head.segment, &head.detail.restores)).await?;
+        let manifest = self
+            .archive
+            .intact_manifest(&ManifestName::sealed_by(&head.segment, &head.detail.restores))
+            .await?;
         Ok(manifest.is_some_and(|manifest| manifest.sealed_by == head.segment))
     }
 
@@ -113,6 +110,7 @@ pub async fn adopt_source(job: &Job) -> Result<SourceIdentity> {
         .filter(|(segment, deleting)| **deleting && heads.iter().all(|head| head.segment != **segment));
     for (segment, _) in unknown {
         seal_whole(&site.archive, segment).await?;
+        site.ledger.prune(&mut site.db, segment).await?;
     }
     let newest = staged.keys().filter_map(|segment| sequence_of(segment)).fold(newest, u64::max);
     site.ledger.skip_past(&mut site.db, newest).await?;

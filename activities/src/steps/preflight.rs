@@ -12,8 +12,10 @@ pub async fn check_store_is_writable(job: &Job) -> Result<()> {
         let store = job.archive().await?.store;
         let key = format!("_drumlin/staging/{}/probe", segment_id(0));
         store.write(&key, b"first").await?;
+        // Twice, because a run at work may clear the first away meanwhile.
         let overwrote = store.write(&key, b"second").await?
-            && store.read(&key).await?.is_some_and(|kept| kept == b"second");
+            && store.write(&key, b"third").await?
+            && store.read(&key).await?.is_some_and(|kept| kept == b"third");
         store.remove(&key).await?;
         if overwrote {
             let advice = "it must honour If-None-Match, as S3 and MinIO do";

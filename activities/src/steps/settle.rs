@@ -23,7 +23,10 @@ pub async fn settle(attempt: &Attempt<'_>, segment: &Segment) -> Result<Outcome>
     let outcome =
         match site.ledger.heads(&mut site.db).await?.into_iter().find(|head| head.segment == segment.id) {
             Some(head) => site.settle_listed(&head).await?,
-            None => site.settle_unlisted(&segment.id, &segment.restores).await?,
+            None => {
+                let name = ManifestName::sealed_by(&segment.id, &segment.restores);
+                site.settle_unlisted(&segment.id, &name).await?
+            }
         };
     failpoint::hit("settle.done").await?;
     Ok(outcome)
@@ -40,7 +43,10 @@ impl Site<'_> {
             recovered.add(self.settle_listed(&head).await?.tally.unwrap_or_default());
         }
         for segment in unlisted {
-            self.settle_unlisted(&segment, "").await?;
+            // A restore's staged files may be the only ones that its manifest names.
+            let restored = self.archive.sealed_by_restores().await?.remove(&segment);
+            self.settle_unlisted(&segment, &restored.unwrap_or(ManifestName::sealed_by(&segment, "")))
+                .await?;
         }
         recovered.stayed.clear();
         Ok(recovered)
@@ -53,7 +59,7 @@ impl Site<'_> {
         let (segment, restores) = (&head.segment, &head.detail.restores);
         check_owner(self.job, &mut self.db, &archive).await?;
         let name = ManifestName::sealed_by(segment, restores);
-        let mut sealed = archive.manifest(&name).await?;
+        let mut sealed = archive.intact_manifest(&name).await?;
         if sealed.as_ref().is_some_and(|manifest| manifest.sealed_by == *segment)
             && self.is_open(segment).await?
         {
@@ -61,7 +67,7 @@ impl Site<'_> {
         }
 
         let Some(entries) = self.ledger.close(&mut self.db, segment).await? else {
-            return self.settle_unlisted(segment, restores).await;
+            return self.settle_unlisted(segment, &name).await;
         };
         failpoint::hit("settle.closed").await?;
         if sealed.is_none() && !entries.is_empty() {
@@ -78,18 +84,17 @@ impl Site<'_> {
     }
 
     /// The ledger has no row: the segment was settled and pruned, or the row is lost.
-    async fn settle_unlisted(&mut self, segment: &str, restores: &str) -> Result<Outcome> {
+    async fn settle_unlisted(&mut self, segment: &str, name: &ManifestName) -> Result<Outcome> {
         check_owner(self.job, &mut self.db, &self.archive).await?;
         let may_have_deleted = self.archive.staged_segments().await?.get(segment) == Some(&true);
-        let name = ManifestName::sealed_by(segment, restores);
-        let sealed = self.archive.manifest(&name).await?;
+        let sealed = self.archive.manifest(name).await?;
         if sealed.is_none() && may_have_deleted {
             let cause = format!(
                 "segment {segment} was being deleted, and the ledger no longer says which of its rows went; its files are kept"
             );
             return Err(needs_approval(self.job, &cause).into());
         }
-        finish(&self.archive, segment, &name, sealed).await
+        finish(&self.archive, segment, name, sealed).await
     }
 }
 
