@@ -12,6 +12,7 @@ use super::chunks::{Entries, Mover};
 use super::identity::check_owner;
 use super::pack::hashes;
 use super::sweep::{can_sweep, sweep};
+use super::verify::verify;
 use super::{Attempt, Site};
 use crate::cutoff::Selection;
 use crate::failpoint;
@@ -24,6 +25,10 @@ use crate::sql::{Budget, Db, one_of};
 use crate::tree::{Target, groups};
 
 pub async fn delete(attempt: &Attempt<'_>, segment: &Segment) -> Result<()> {
+    if attempt.number > 1 {
+        // The store may have been away since the files were verified, and come back without them.
+        verify(attempt, segment).await?;
+    }
     let Site { job, mut db, ledger, archive } = attempt.confirmed_site().await?;
     check_owner(job, &mut db, &archive).await?;
     let draft = archive.draft(&segment.id, &segment.draft_checksum).await?;
@@ -34,6 +39,7 @@ pub async fn delete(attempt: &Attempt<'_>, segment: &Segment) -> Result<()> {
         return Ok(());
     };
     archive.mark_deleting(&segment.id, &manifest).await?;
+    failpoint::hit("delete.marked").await?;
 
     let tree = manifest.tree.context("a manifest has a tree")?;
     let selection = Selection::new(db.dialect, job, tree.root(), attempt.as_of()?)?;
@@ -234,36 +240,59 @@ pub(super) async fn delete_locked(db: &mut Db, target: &Target, keys: &[Rows]) -
     Ok(())
 }
 
+/// A row's hash, and the number of its page in the chunk.
+type Copied = (u128, u32);
+
 /// The chunk's verified rows. Each can stand for one deleted row, since identical rows share a hash.
 struct Verified {
-    /// Each hash with its position in the chunk, in order of hash.
-    sorted: Vec<(u128, u32)>,
-    /// At the first of each hash in `sorted`, how many of them are claimed.
+    /// Each row with its position in the chunk, in order.
+    sorted: Vec<(Copied, u32)>,
+    /// At the first of equal rows in `sorted`, how many of them are claimed.
     used: Vec<u32>,
     claimed: Vec<bool>,
 }
 
 impl Verified {
     fn new(pages: &[Page]) -> Self {
-        let sorted = pages.iter().flat_map(hashes).zip(0..).sorted_unstable().collect_vec();
+        let rows =
+            pages.iter().zip(0..).flat_map(|(page, number)| hashes(page).map(move |hash| (hash, number)));
+        let sorted = rows.zip(0..).sorted_unstable().collect_vec();
         Self { used: vec![0; sorted.len()], claimed: vec![false; sorted.len()], sorted }
     }
 
-    fn first(&self, hash: u128) -> usize {
-        self.sorted.partition_point(|(other, _)| *other < hash)
+    fn first(&self, row: Copied) -> usize {
+        self.sorted.partition_point(|(other, _)| *other < row)
+    }
+
+    /// The first page, from `page` on, that has the hash.
+    fn page_of(&self, hash: u128, page: u32) -> Option<u32> {
+        let &((found, page), _) = self.sorted.get(self.first((hash, page)))?;
+        (found == hash).then_some(page)
     }
 
     fn has(&self, hash: u128) -> bool {
-        self.sorted.get(self.first(hash)).is_some_and(|(found, _)| *found == hash)
+        self.page_of(hash, 0).is_some()
     }
 
-    /// Claims a row for each member, or none at all.
+    /// Claims a row for each member, or none at all. All are of one page: a row whose parent moved
+    /// during the copy is there twice, and the other is filed with another family.
     fn claim(&mut self, members: &[Member]) -> bool {
+        let mut from = 0;
+        while let Some(page) = members.first().and_then(|root| self.page_of(root.hash, from)) {
+            if self.claim_in(page, members) {
+                return true;
+            }
+            from = page + 1;
+        }
+        false
+    }
+
+    fn claim_in(&mut self, page: u32, members: &[Member]) -> bool {
         for (count, member) in members.iter().enumerate() {
-            let first = self.first(member.hash);
+            let first = self.first((member.hash, page));
             let free = self.used.get(first).and_then(|used| self.sorted.get(first + *used as usize));
-            let Some(&(_, position)) = free.filter(|(hash, _)| *hash == member.hash) else {
-                members[..count].iter().for_each(|member| self.give_back(member.hash));
+            let Some(&(_, position)) = free.filter(|(row, _)| *row == (member.hash, page)) else {
+                members[..count].iter().for_each(|member| self.give_back((member.hash, page)));
                 return false;
             };
             self.used[first] += 1;
@@ -272,8 +301,8 @@ impl Verified {
         true
     }
 
-    fn give_back(&mut self, hash: u128) {
-        let first = self.first(hash);
+    fn give_back(&mut self, row: Copied) {
+        let first = self.first(row);
         self.used[first] -= 1;
         self.claimed[self.sorted[first + self.used[first] as usize].1 as usize] = false;
     }
