@@ -5,6 +5,7 @@ use std::time::Duration;
 use drumlin_proto::{
     Action, Checkpoint, FaultKind, Outcome, Progress, Run, Segment, SegmentInput, State, Tally,
 };
+use temporalio_common::MemoValues;
 use temporalio_common::error::ApplicationFailure;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
@@ -57,7 +58,11 @@ impl RunWorkflow {
                     return Err(ApplicationFailure::non_retryable(failed.fault.unwrap_or_default()).into());
                 }
                 _ if history_is_long(ctx) => {
-                    ctx.continue_as_new(ctx.state(Self::carried_over), ContinueAsNewOptions::default())?;
+                    // Otherwise the run would show no progress until a worker takes up its next history.
+                    let mut memo = MemoValues::new();
+                    memo.insert(PROGRESS_MEMO, ctx.state(Self::shown));
+                    let options = ContinueAsNewOptions::builder().memo(memo).build();
+                    ctx.continue_as_new(ctx.state(Self::carried_over), options)?;
                 }
                 idle if matches!(idle.state(), State::Paused | State::Waiting) => rest(ctx).await,
                 _ => spell(ctx).await,
@@ -107,10 +112,13 @@ impl RunWorkflow {
         ctx.upsert_memo(self.memo()).expect("progress serializes");
     }
 
-    fn memo(&self) -> [(&'static str, Option<MemoValue>); 1] {
+    fn shown(&self) -> Progress {
         let Run { action, definition, as_of, .. } = self.input.clone();
-        let progress = Progress { action, definition, as_of, ..self.progress.clone() };
-        [(PROGRESS_MEMO, Some(MemoValue::new(progress)))]
+        Progress { action, definition, as_of, ..self.progress.clone() }
+    }
+
+    fn memo(&self) -> [(&'static str, Option<MemoValue>); 1] {
+        [(PROGRESS_MEMO, Some(MemoValue::new(self.shown())))]
     }
 
     fn carried_over(&self) -> Run {

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use drumlin_activities::Activities;
 use drumlin_workflows::RunWorkflow;
 use temporalio_common::worker::WorkerDeploymentOptions;
+use temporalio_sdk::runtime::PollerBehavior;
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -70,6 +71,9 @@ impl Temporal {
                 // Short, so that a dead worker's run moves on soon, and progress and pauses travel promptly.
                 .sticky_queue_schedule_to_start_timeout(Duration::from_secs(1))
                 .max_heartbeat_throttle_interval(Duration::from_secs(1))
+                // Each poll that a frozen worker has open swallows one retry, for a whole timeout.
+                .activity_task_poller_behavior(PollerBehavior::SimpleMaximum(1))
+                .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(2))
                 .graceful_shutdown_period(Duration::ZERO);
             let options = match part {
                 Part::Workflow => options.register_workflow::<RunWorkflow>()?,
