@@ -13,10 +13,10 @@ use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use tokio::sync::Semaphore;
 
-use crate::classify;
 use crate::job::Job;
 use crate::steps::chunks::WRITERS;
 use crate::steps::{Attempt, copy, delete, discover, restore, settle, verify};
+use crate::{classify, failpoint};
 
 /// Heartbeats only show that the worker lives. A hung call is ended by its own deadline.
 const HEARTBEAT_EVERY: Duration = Duration::from_millis(500);
@@ -147,8 +147,14 @@ async fn supervise<T>(
             ctx.record_heartbeat(pulse).await.ok();
         }
     };
+    let step = Box::pin(step);
+    let step = async {
+        failpoint::hit("step.begun").await?;
+        let result = step.await?;
+        failpoint::hit("step.done").await.map(|()| result)
+    };
     let result = tokio::select! {
-        result = Box::pin(step) => result,
+        result = step => result,
         () = ctx.cancelled() => return Err(ActivityError::cancelled()),
         never = heartbeats => never,
     };

@@ -176,6 +176,7 @@ impl Ledger {
             .await?
             .concat();
         db.commit().await?;
+        failpoint::hit("ledger.raised").await?;
         (raised == 1)
             .then(|| entries.iter().map(|entry| Ok(serde_json::from_str(entry)?)).collect())
             .transpose()

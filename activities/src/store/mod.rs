@@ -107,7 +107,7 @@ impl Store {
     /// False may also mean that an earlier try of this very call got through.
     pub async fn create(&self, key: &str, contents: &File) -> Result<bool> {
         let create = || async move {
-            let mut contents = contents.try_clone()?;
+            let mut contents = failpoint::spoil("store.given", contents.try_clone()?)?;
             contents.rewind()?;
             self.backend.create(key, contents).await
         };
@@ -161,7 +161,7 @@ impl Store {
         }
         let mut tries = 1;
         loop {
-            let result = call().await;
+            let result = async { failpoint::hit("store.called").await.map(|()| call())?.await }.await;
             let acknowledged = failpoint::hit(failpoint).await;
             match acknowledged.and(result) {
                 Err(error) if tries < TRIES && classify(&error).kind() == FaultKind::Transient => tries += 1,
