@@ -7,6 +7,7 @@ serve() {
   TEMPORAL_VERSION_CHECK_DISABLED=1 exec temporal server start-dev --headless --ip 127.0.0.1 --port "$port" \
     --db-filename "$home/temporal.db" \
     --dynamic-config-value frontend.enableServerVersionCheck=false \
+    --dynamic-config-value "limit.historyCount.suggestContinueAsNew=${DRUMLIN_TEST_HISTORY_EVENTS:-4096}" \
     --dynamic-config-value history.transferProcessorMaxPollRPS=1000
 }
 

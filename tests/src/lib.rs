@@ -4,7 +4,9 @@
 mod connection;
 mod database;
 mod engine;
+pub mod faults;
 pub mod fixtures;
+mod history;
 mod oracle;
 mod process;
 mod project;

@@ -95,9 +95,12 @@ impl Process {
         self.ensure_running()
     }
 
+    pub fn has_ended(&mut self) -> Result<bool> {
+        Ok(self.child.try_wait()?.is_some())
+    }
+
     pub fn ensure_running(&mut self) -> Result<()> {
-        let ended = self.child.try_wait()?;
-        ensure!(ended.is_none(), "`{}` ended early:\n{}", self.line, self.stderr()?);
+        ensure!(!self.has_ended()?, "`{}` ended early:\n{}", self.line, self.stderr()?);
         Ok(())
     }
 

@@ -8,7 +8,9 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
+use temporalio_common::protos::temporal::api::history::v1::History;
 
+use crate::history::histories;
 use crate::{
     Archive, Database, Invocation, Process, Report, Servers, State, Store, StoreKind, run_tool, unique_name,
     wait_for,
@@ -111,6 +113,12 @@ impl Project {
         })
     }
 
+    /// The latest run's histories in Temporal, oldest first.
+    pub fn histories(&self) -> Result<Vec<History>> {
+        let address = self.variables.iter().find(|(name, _)| name == "TEMPORAL_ADDRESS");
+        histories(&address.context("the server is embedded")?.1, &self.job)
+    }
+
     pub fn archive(&self) -> Result<Archive> {
         self.store.archive(&self.job)
     }
@@ -165,13 +173,22 @@ pub struct Gate {
 impl Gate {
     /// Starts the command, and returns once it stands at the gate.
     pub fn hold(&self, invocation: Invocation) -> Result<Process> {
-        let mut process = invocation.failpoints(self).spawn()?;
+        self.hold_with("", invocation)
+    }
+
+    pub fn hold_with(&self, other_failpoints: impl fmt::Display, invocation: Invocation) -> Result<Process> {
+        let mut process = invocation.failpoints(format!("{self};{other_failpoints}")).spawn()?;
         self.wait_for(&mut process)?;
         Ok(process)
     }
 
     pub fn wait_for(&self, process: &mut Process) -> Result<()> {
         wait_for(&self.failpoint, || process.ensure_running().map(|()| self.is_reached().then_some(())))
+    }
+
+    /// The setting for a gate that lets its first hits through.
+    pub fn after(&self, hits: u32) -> String {
+        self.to_string().replacen('=', &format!("={hits}+"), 1)
     }
 
     pub fn is_reached(&self) -> bool {

@@ -9,7 +9,9 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::run_tool;
+use crate::{run_tool, wait_for};
+
+const HISTORY_EVENTS: &str = "DRUMLIN_TEST_HISTORY_EVENTS";
 
 pub struct Servers {
     exports: BTreeMap<String, String>,
@@ -24,10 +26,21 @@ impl Servers {
 
     /// Starts the named servers for the caller alone, until dropped. The others stay shared.
     pub fn private(names: &[&str]) -> Result<Self> {
+        Self::shared().with_private(names)
+    }
+
+    /// With a private Temporal server that suggests continuing as new after about one segment.
+    pub fn with_short_histories() -> Result<Self> {
+        let mut servers = Self::shared();
+        servers.exports.insert(HISTORY_EVENTS.into(), "30".into());
+        servers.with_private(&["temporal"])
+    }
+
+    fn with_private(self, names: &[&str]) -> Result<Self> {
         let folder = TempDir::with_prefix("drumlin-servers.")?;
         // Under root, the databases run as another user.
         std::fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
-        let mut servers = Self::shared();
+        let mut servers = self;
         servers.private_folder = Some(folder);
         let printed = servers.control("up", names)?;
         let exports = printed.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
@@ -37,7 +50,8 @@ impl Servers {
 
     /// Starts a stopped server again, with its data and on its port.
     pub fn start(&self, name: &str) -> Result<()> {
-        self.control("up", &[name]).map(drop)
+        // PostgreSQL does not start until its killed processes have been reaped.
+        wait_for(&format!("{name} to start again"), || Ok(self.control("up", &[name]).ok().map(drop)))
     }
 
     pub fn stop(&self, name: &str) -> Result<()> {
@@ -78,7 +92,13 @@ impl Servers {
     fn control(&self, action: &str, names: &[&str]) -> Result<String> {
         let folder = self.private_folder.as_ref().context("only private servers may be controlled")?;
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/servers");
-        run_tool(Command::new(script).arg(action).arg(folder.path()).args(names))
+        run_tool(
+            Command::new(script)
+                .envs(self.exports.get_key_value(HISTORY_EVENTS))
+                .arg(action)
+                .arg(folder.path())
+                .args(names),
+        )
     }
 }
 

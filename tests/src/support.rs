@@ -40,3 +40,14 @@ pub fn run_tool(command: &mut Command) -> Result<String> {
     ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }
+
+/// Does the work for each item on a thread of its own, and waits for all of them.
+pub fn in_parallel<T: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> Result<()> + Sync,
+) -> Result<()> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().expect("the work does not panic"))
+    })
+}

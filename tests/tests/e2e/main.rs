@@ -26,13 +26,20 @@ macro_rules! on_both_servers {
 }
 
 mod archive;
+mod checker;
 mod control;
 mod crashes;
 mod embedded;
 mod errors;
 mod grants;
 mod harness;
+mod histories;
+mod identity;
 mod job_files;
+mod live_writes;
+mod old_archives;
+mod outages;
+mod stale_attempts;
 mod tls;
 mod walk;
 mod workers;

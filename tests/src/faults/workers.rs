@@ -1,0 +1,141 @@
+//! A job's workers: each has failpoints of its own, and is killed, stopped or frozen now and then.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fastrand::Rng;
+
+use super::Damage;
+use super::figures::{Scoreboard, add};
+use crate::{Process, Project, Signal};
+
+const STEP_POINTS: &[&str] = &[
+    "step.begun",
+    "step.done",
+    "discover.done",
+    "copy.read",
+    "ledger.opened",
+    "copy.staged",
+    "verify.done",
+    "ledger.raised",
+    "delete.marked",
+    "delete.chunk",
+    "delete.fenced",
+    "chunk.uncommitted",
+    "delete.committed",
+    "delete.done",
+    "settle.closed",
+    "settle.sealed",
+    "settle.published",
+    "settle.cleared",
+    "settle.done",
+];
+/// Each with the percentage of its hits that fail. The first is before a call, the others after it took effect.
+const STORE_POINTS: &[(&str, f64)] = &[
+    ("store.called", 0.4),
+    ("store.created", 6.0),
+    ("store.copied", 6.0),
+    ("store.removed", 3.0),
+    ("store.got", 0.4),
+    ("store.listed", 0.4),
+];
+const STEP_ERROR_PERCENT: f64 = 2.5;
+const SPOILED_PERCENT: f64 = 2.5;
+/// Longer than the heartbeat timeout and the backoff after it.
+const LONG_FREEZE: Duration = Duration::from_secs(12);
+const LONGEST_SHORT_FREEZE_MS: u64 = 6_000;
+
+pub(super) struct Worker {
+    process: Process,
+    /// How much of its log has been counted.
+    counted: usize,
+    thaws: Option<Instant>,
+    is_doomed: bool,
+}
+
+impl Worker {
+    /// It fails now and then at every failpoint, and dies or freezes once at one of them.
+    pub fn start(project: &Project, rng: &mut Rng) -> Result<Self> {
+        let errors = STEP_POINTS.iter().map(|name| (*name, STEP_ERROR_PERCENT)).chain(STORE_POINTS.to_vec());
+        let errors: Vec<_> = errors.collect();
+        let mut points: Vec<_> =
+            errors.iter().map(|(name, percent)| format!("{name}={percent}%error")).collect();
+        let (fatal, verb) = (rng.usize(..errors.len()), if rng.bool() { "abort" } else { "stop" });
+        points[fatal] = format!("{}=1*50%{verb}", errors[fatal].0);
+        points.push(format!(
+            "store.given={SPOILED_PERCENT}%{}",
+            if rng.bool() { "corrupt" } else { "truncate" }
+        ));
+        let command = project.drumlin("worker").env("DRUMLIN_FAILPOINT_SEED", rng.u64(..).to_string());
+        let process = command.failpoints(points.join(";")).spawn()?;
+        Ok(Self { process, counted: 0, thaws: None, is_doomed: false })
+    }
+
+    /// Counts what its failpoints did, and thaws it when due. False once it has ended.
+    pub fn tend(&mut self, board: &Scoreboard, rng: &mut Rng) -> Result<bool> {
+        let has_ended = self.process.has_ended()?;
+        let log = self.process.stderr()?;
+        let whole_lines = log.rfind('\n').map_or(0, |end| end + 1);
+        let new = &log[std::mem::replace(&mut self.counted, whole_lines)..whole_lines];
+        for (name, verb) in new.lines().filter_map(|line| line.strip_prefix("failpoint ")?.split_once(": ")) {
+            add(&mut board.figures().failpoints, name, 1);
+            self.is_doomed |= verb == "abort";
+            board.fault(match (verb, name) {
+                ("abort", _) => "worker: kill -9 at a failpoint",
+                ("stop", _) => self.plan_thaw(rng),
+                ("corrupt", _) => "store: corrupts an object",
+                ("truncate", _) => "store: truncates an object",
+                (_, "store.created" | "store.copied" | "store.removed") => "store: fails after writing",
+                _ if name.starts_with("store.") => "store: fails a request",
+                _ => "step: fails at a failpoint",
+            });
+        }
+        if self.thaws.take_if(|due| *due < Instant::now()).is_some() && !has_ended {
+            self.process.signal(Signal::SIGCONT)?;
+        }
+        // No worker starts while Temporal is down.
+        if has_ended && !self.is_doomed && !log.contains("cannot reach Temporal") {
+            let last_words = log.lines().last().unwrap_or_default();
+            board.figures().findings.add(Damage::Stopped, format!("a worker gave up: {last_words}"));
+        }
+        Ok(!has_ended)
+    }
+
+    /// A signal, at whatever point it has reached.
+    pub fn strike(&mut self, board: &Scoreboard, rng: &mut Rng) -> Result<()> {
+        if self.is_doomed || self.thaws.is_some() || self.counted == 0 {
+            return Ok(());
+        }
+        let (signal, kind) = match rng.u8(..3) {
+            0 => (Signal::SIGKILL, "worker: kill -9 at any point"),
+            1 => (Signal::SIGINT, "worker: told to stop"),
+            _ => (Signal::SIGSTOP, self.plan_thaw(rng)),
+        };
+        self.is_doomed = signal != Signal::SIGSTOP;
+        board.fault(kind);
+        self.process.signal(signal)
+    }
+
+    fn plan_thaw(&mut self, rng: &mut Rng) -> &'static str {
+        let (freeze, kind) = match rng.u8(..3) {
+            0 => (Duration::from_millis(rng.u64(200..LONGEST_SHORT_FREEZE_MS)), "worker: frozen briefly"),
+            _ => (LONG_FREEZE, "worker: frozen past its timeout"),
+        };
+        self.thaws = Some(Instant::now() + freeze);
+        kind
+    }
+}
+
+/// Kills the worker that is in the middle of a run's step, and times how soon another takes the step up.
+pub(super) fn time_takeover(project: &Project, rng: &mut Rng) -> Result<Duration> {
+    let held =
+        project.gate(["copy.read", "verify.done", "delete.committed", "settle.closed"][rng.usize(..4)]);
+    let mut doomed = project.drumlin("worker").failpoints(&held).spawn()?;
+    project.detach(&mut doomed)?;
+    held.wait_for(&mut doomed)?;
+    let taken_up = project.gate("step.begun");
+    let killed = Instant::now();
+    doomed.kill()?;
+    let _heir = taken_up.hold(project.drumlin("worker"))?;
+    Ok(killed.elapsed())
+}
