@@ -157,7 +157,8 @@ impl Forest {
         let mut declared = db.dialect.foreign_keys(db, parent).await?;
         declared.extend(self.links.iter().cloned());
         let mut relations = Vec::<Relation>::new();
-        for declared in declared.into_iter().filter(|relation| relation.parent() == parent) {
+        for mut declared in declared.into_iter().filter(|relation| relation.parent() == parent) {
+            declared.parent_columns = referred_columns(&self.facts[parent].table, &declared)?;
             let unique_indexes = self.facts[parent].indexes.iter().filter(|index| index.unique);
             let single_parent = unique_indexes
                 .into_iter()
@@ -165,7 +166,7 @@ impl Forest {
             // A table inherits its parent's columns, but not its foreign keys.
             for child in self.with_heirs(db, declared.child()).await? {
                 let policy = self.policies.get(&child).or(self.policies.get(declared.child()));
-                let follow = policy.map_or(!declared.on_delete.starts_with("SET"), |policy| *policy == ChildPolicy::Follow)
+                let follow = policy.map_or(follows_by_default(&declared), |policy| *policy == ChildPolicy::Follow)
                     // Another root's rows leave only by matching the job themselves.
                     && (child == *root || !self.roots.contains(&child));
                 let enforced = declared.enforced && child == *declared.child();
@@ -197,6 +198,27 @@ impl Forest {
         }
         Ok(&self.facts[name])
     }
+}
+
+/// MySQL keeps the names as the foreign key spelled them, and SQLite lets it name what is not there.
+fn referred_columns(parent: &Table, relation: &Relation) -> Result<Vec<String>> {
+    let own_name = |typed: &String| {
+        let in_any_case =
+            || parent.columns.iter().find(|column| column.name.to_lowercase() == typed.to_lowercase());
+        Some(parent.column(typed).or_else(in_any_case)?.name.clone())
+    };
+    let names: Option<_> = relation.parent_columns.iter().map(own_name).collect();
+    let (child, parent) = (&relation.child().name, &parent.label);
+    let advice = "mend the key, or grant SELECT on the whole table";
+    Ok(names.ok_or_else(|| {
+        FaultKind::Unsafe
+            .because(format!("{child} refers to a column that is not found in {parent}; {advice}"))
+    })?)
+}
+
+/// A rule that the account cannot see is refused later, and should not draw tables in meanwhile.
+fn follows_by_default(relation: &Relation) -> bool {
+    !matches!(relation.on_delete.as_str(), "SET NULL" | "SET DEFAULT" | "UNKNOWN")
 }
 
 fn same_columns(a: &Relation, b: &Relation) -> bool {

@@ -30,7 +30,7 @@ INSERT INTO by_null SELECT n, iif(n % 2, n, NULL), 'same' FROM numbers;
 
 CREATE TABLE codes (n INT, code TEXT NOT NULL PRIMARY KEY);
 CREATE TABLE untyped (n INTEGER PRIMARY KEY, code REFERENCES codes);
-CREATE TABLE numbered (n INTEGER PRIMARY KEY, code INTEGER REFERENCES codes);
+CREATE TABLE numbered (n INTEGER PRIMARY KEY, code INTEGER, FOREIGN KEY (CODE) REFERENCES codes (CODE));
 INSERT INTO codes VALUES (1, '1'), (2, '02'), (3, '2');
 INSERT INTO untyped VALUES (1, 1), (3, 2);
 INSERT INTO numbered VALUES (1, 1), (3, 2);
