@@ -51,3 +51,32 @@ fn a_key_archived_twice_keeps_both_records(engine: Engine) -> Result<()> {
     assert_eq!((database.count("events WHERE version = 2")?, versions()?), (1, vec!["1".to_owned()]));
     Ok(())
 }
+
+#[test]
+fn a_million_children() -> Result<()> {
+    const CHILDREN: u64 = 1_000_000;
+    const MOST_MEMORY: u64 = 250 << 20;
+    let engine = Engine::Postgres;
+    let database = Database::new(engine)?;
+    database.execute(&format!(
+        "{} CREATE TABLE accounts (id INT NOT NULL PRIMARY KEY);
+         CREATE TABLE clicks (id INT NOT NULL PRIMARY KEY, account INT, FOREIGN KEY (account) REFERENCES accounts (id));
+         INSERT INTO accounts VALUES (1), (2), (3);
+         INSERT INTO clicks SELECT n, 2 FROM {}",
+        engine.without_checks(),
+        engine.numbers(CHILDREN)
+    ))?;
+    let job = "table = 'accounts'\nall_rows = true";
+    let project = Project::new(&database, StoreKind::Folder, job)?;
+
+    let held = project.run().output()?;
+    assert!(held.peak_memory < Some(MOST_MEMORY), "{:?} bytes", held.peak_memory);
+    let held = held.report()?;
+    assert_eq!((held.rows, held.roots_stayed(), database.count("clicks")?), (2, 1, CHILDREN));
+    assert!(held.stayed[0].reason.contains("max_family_rows"), "{held:?}");
+
+    project.write_job(&format!("{job}\nmax_family_rows = {}", CHILDREN + 1))?;
+    assert_eq!((project.run().report()?.rows, database.count("clicks")?), (CHILDREN + 1, 0));
+    assert_eq!(project.archive()?.rows("clicks", "count(DISTINCT id)")?, [[Some(CHILDREN.to_string())]]);
+    Ok(())
+}
