@@ -104,8 +104,8 @@ fn check_relation(db: &Db, surveyed: &Surveyed, relation: &Relation, leaving: f6
     let named = format!("{}({})", child.table.label, relation.child_columns.join(", "));
     if relation.on_delete == "UNKNOWN" {
         findings.refusals.push(format!(
-            "this account cannot see what the foreign key on {named} does on delete; GRANT REFERENCES ON {} to it",
-            db.dialect.qualified(relation.child())
+            "this account cannot see what the foreign key on {named} does on delete; GRANT REFERENCES ON {}.* to it",
+            db.dialect.quote(&relation.child().schema)
         ));
     }
     if !relation.enforced {

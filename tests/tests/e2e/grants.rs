@@ -30,8 +30,12 @@ fn least_grants_suffice(engine: Engine) -> Result<()> {
         Engine::Postgres => {
             format!("GRANT USAGE ON SCHEMA {schema} TO {account}; {}", on_tree("SELECT, UPDATE, DELETE"))
         }
-        // Any privilege but SELECT shows the rule of a holder's foreign key.
-        _ => format!("GRANT REFERENCES ON reviews TO {account}; {}", on_tree("SELECT, DELETE, TRIGGER")),
+        // SELECT alone does not show the rule of a holder's foreign key. MariaDB shows none by a table's grants.
+        _ => format!(
+            "/*!80000 GRANT REFERENCES ON reviews TO {account} */
+             /*M! GRANT REFERENCES ON {account}.* TO {account} */; {}",
+            on_tree("SELECT, DELETE, TRIGGER")
+        ),
     };
     let url = database.account_with(&format!(
         "GRANT SELECT, INSERT, UPDATE, DELETE ON {ledger} TO {account};
