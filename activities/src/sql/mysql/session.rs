@@ -60,7 +60,7 @@ impl Session for MySqlConnection {
                         rows.push_cell(Some(&double(text)?.to_be_bytes()))
                     }
                     (Some(Encoding::Text), Some([TOO_LONG])) => {
-                        let name = &columns[position].name;
+                        let name = columns.get(position).map_or("", |column| &column.name);
                         let cause = format!("a value of `{name}` is too long for the server to send");
                         return Err(sqlx::Error::InvalidArgument(format!(
                             "{cause}; raise max_allowed_packet"
