@@ -48,21 +48,21 @@ impl Workload {
     }
 
     pub fn write(&mut self, change: Change) -> Result<()> {
-        self.write_around(change, |_| Ok(()))
+        self.write_around(change, || Ok(()))
     }
 
     /// Makes the change, and holds its locks until `meanwhile` returns.
     pub fn write_around(
         &mut self,
         change: Change,
-        meanwhile: impl FnOnce(&Project) -> Result<()>,
+        meanwhile: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let (_, key) = match &change {
             Change::Insert(rows) => rows[0].0,
             Change::Update(row) | Change::Move(row, _) | Change::Delete(row) => *row,
         };
         let (writer, mut result) = (&mut self.writers[(key % WRITERS) as usize], Ok(()));
-        writer.apply(&self.database, &change, || result = meanwhile(&self.project))?;
+        writer.apply(&self.database, &change, || result = meanwhile())?;
         result
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use drumlin_tests::faults::{Change, ITEMS, OLD, ORDERS, PARTS, Workload, YOUNG};
-use drumlin_tests::{Database, Engine, Project, Report, State, StoreKind};
+use drumlin_tests::{Database, Engine, Project, Report, State, StoreKind, wait_for};
 
 /// The values of `column` in the archive, in order.
 fn archived(project: &Project, table: &str, column: &str) -> Result<Vec<Option<String>>> {
@@ -55,7 +55,7 @@ fn a_child_that_commits_during_the_delete_is_not_cascaded_away(engine: Engine) -
     let (copied, deleted) = (workload.project.gate("verify.done"), workload.project.gate("delete.done"));
     let mut run = copied.hold_with(&deleted, workload.project.run())?;
 
-    workload.write_around(Change::Insert(vec![((PARTS, 1_000), 8)]), |_| {
+    workload.write_around(Change::Insert(vec![((PARTS, 1_000), 8)]), || {
         copied.open()?;
         deleted.wait_for(&mut run)
     })?;
@@ -83,6 +83,21 @@ fn the_job_gives_way_to_the_applications_locks(engine: Engine) -> Result<()> {
     assert_eq!((report.roots_stayed(), workload.database.count("orders")?), (2, 2), "{report:?}");
     assert!(report.stayed[0].reason.contains("locked"), "{report:?}");
     workload.project.run().report()?;
+    workload.check()
+}
+
+#[test]
+fn the_job_gives_way_to_sqlites_one_writer() -> Result<()> {
+    let mut workload = Workload::new(Engine::Sqlite)?;
+    let gate = workload.project.gate("delete.chunk");
+    let run = gate.hold(workload.project.run().env("DRUMLIN_LOG", "drumlin=warn"))?;
+
+    workload.write_around(Change::Update((ITEMS, 7)), || {
+        gate.open()?;
+        wait_for("the job to give way", || Ok(run.stderr()?.contains("holds a lock").then_some(())))
+    })?;
+
+    run.wait()?.report()?;
     workload.check()
 }
 

@@ -8,9 +8,9 @@ use drumlin_tests::{Engine, Gate, Process, Servers, StoreKind, wait_for};
 
 /// The run has failed a step several times, and is still trying.
 fn wait_for_retries(run: &mut Process) -> Result<()> {
-    wait_for("a third attempt", || {
+    wait_for("a third failed attempt", || {
         run.ensure_running()?;
-        Ok(run.stderr()?.lines().any(|line| line.contains("attempt") && line.ends_with('3')).then_some(()))
+        Ok((run.stderr()?.matches("drumlin.delete").count() >= 3).then_some(()))
     })
 }
 

@@ -69,12 +69,15 @@ fn a_worker_frozen_with_locks_blocks_nobody_and_wakes_to_do_nothing(engine: Engi
     frozen.signal(Signal::SIGSTOP)?;
 
     workload.write(Change::Update((ORDERS, 0)))?;
-    let _other = workload.project.drumlin("worker").spawn()?;
+    let other = workload.project.drumlin("worker").spawn()?;
     workload.project.wait_until(&[State::Done])?;
     let before = published(&workload.project)?;
+    other.kill()?;
     gate.open()?;
     frozen.signal(Signal::SIGCONT)?;
-    wait_for("its commit to fail", || Ok(frozen.stderr()?.contains("drumlin.delete").then_some(())))?;
+    // Once it has carried another run, it has had time for whatever it had left to do.
+    workload.project.detach(&mut frozen)?;
+    workload.project.wait_until(&[State::Done])?;
 
     assert!(published(&workload.project)? == before, "the published files changed");
     workload.check()
