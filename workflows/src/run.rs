@@ -10,7 +10,7 @@ use temporalio_common::error::ApplicationFailure;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
     ContinueAsNewOptions, MemoValue, SyncWorkflowContext, TimerOptions, WaitConditionOptions,
-    WorkflowCancellationToken, WorkflowContext, WorkflowContextView, WorkflowResult,
+    WorkflowCancellationToken, WorkflowContext, WorkflowContextView, WorkflowResult, select,
 };
 
 use crate::archive::archive;
@@ -277,7 +277,12 @@ impl RunContext for Context {
     async fn sleep(&self, duration: Duration) {
         if !duration.is_zero() {
             let interrupt = self.state(|run| run.interrupt.clone());
-            self.timer(TimerOptions::builder(duration).cancellation_token(interrupt).build()).await;
+            // Left to run out: the SDK panics, on every replay, if a signal cancels a timer that has just fired.
+            let never = WorkflowCancellationToken::new();
+            select! {
+                _ = interrupt.cancelled() => {}
+                _ = self.timer(TimerOptions::builder(duration).cancellation_token(never).build()) => {}
+            }
         }
     }
 

@@ -52,11 +52,7 @@ impl Workload {
     }
 
     /// Makes the change, and holds its locks until `meanwhile` returns.
-    pub fn write_around(
-        &mut self,
-        change: Change,
-        meanwhile: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
+    pub fn write_around(&mut self, change: Change, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
         let (_, key) = match &change {
             Change::Insert(rows) => rows[0].0,
             Change::Update(row) | Change::Move(row, _) | Change::Delete(row) => *row,

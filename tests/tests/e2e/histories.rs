@@ -3,8 +3,9 @@
 use anyhow::Result;
 use drumlin_tests::faults::{Change, ITEMS, Workload};
 use drumlin_tests::fixtures::shop;
-use drumlin_tests::{Engine, Servers, State, StoreKind};
+use drumlin_tests::{Engine, Servers, State, StoreKind, wait_for};
 use prost::Message;
+use temporalio_common::protos::temporal::api::enums::v1::EventType;
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
 
 #[test]
@@ -38,6 +39,30 @@ fn a_run_continues_as_new_with_its_counts_and_controls() -> Result<()> {
     };
     let began_with = as_text(&started.memo.clone().unwrap_or_default());
     assert!(began_with.contains("orders") && began_with.contains("tally"), "{began_with}");
+    workload.check()
+}
+
+#[test]
+fn a_signal_arrives_together_with_the_end_of_a_wait() -> Result<()> {
+    let workload = Workload::new(Engine::Postgres)?;
+    let (project, mut application) = (&workload.project, workload.database.connect()?);
+    application.execute("BEGIN; SELECT 1 FROM orders WHERE id = 5 FOR UPDATE")?;
+    let mut worker = project.drumlin("worker").spawn()?;
+    project.detach(&mut worker)?;
+    let wait_for_event = |kind: EventType| {
+        wait_for(kind.as_str_name(), || {
+            Ok(project.histories()?[0].events.iter().any(|event| event.event_type() == kind).then_some(()))
+        })
+    };
+    // The wait is the one before a later pass.
+    wait_for_event(EventType::TimerStarted)?;
+    worker.kill()?;
+    wait_for_event(EventType::TimerFired)?;
+
+    assert_eq!(project.drumlin("pause JOB").report()?.state, State::Paused);
+
+    application.execute("COMMIT")?;
+    project.run().report()?;
     workload.check()
 }
 
