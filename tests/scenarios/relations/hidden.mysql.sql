@@ -7,7 +7,7 @@ refused = ["cannot see the foreign keys from $other.items", "GRANT"]
 
 # Without TRIGGER, the catalog shows no triggers.
 [[case]]
-grants = "GRANT SELECT, DELETE ON $other.items TO $account"
+grants = "GRANT SELECT, DELETE, REFERENCES ON $other.* TO $account"
 job = { table = "orders", where = "n = 1" }
 refused = ["GRANT TRIGGER"]
 
