@@ -63,7 +63,7 @@ pub fn from_store(status: Option<u16>, code: Option<&str>, detail: &str) -> Faul
         (_, Some("NoSuchBucket")) => {
             FaultKind::Blocked.because("the bucket does not exist; create it, or correct its name")
         }
-        (Some(200 | 408 | 409 | 429 | 500 | 502..), _)
+        (Some(200 | 408 | 409 | 429 | 499 | 500 | 502..), _)
         | (
             _,
             Some("RequestTimeout" | "IncompleteBody" | "ExpiredToken" | "XMinioAdminBucketQuotaExceeded"),

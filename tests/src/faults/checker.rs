@@ -23,7 +23,7 @@ pub enum Damage {
     Stray,
     Unverified,
     Unpruned,
-    /// A run failed or waited for a person, or a worker gave up.
+    /// A run failed or waited for a person, or a worker panicked or gave up.
     Stopped,
 }
 

@@ -90,6 +90,9 @@ impl Worker {
                 _ => "step: fails at a failpoint",
             });
         }
+        if let Some((_, panic)) = new.split_once("panicked") {
+            board.figures().findings.add(Damage::Stopped, format!("a worker panicked{panic:.300}"));
+        }
         if self.thaws.take_if(|due| *due < Instant::now()).is_some() && !has_ended {
             self.process.signal(Signal::SIGCONT)?;
         }
