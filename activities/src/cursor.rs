@@ -25,11 +25,20 @@ pub struct Cursor {
     pub range: KeyRange,
     pacer: Pacer,
     unprobed: u32,
+    descending: bool,
 }
 
 impl Cursor {
     pub fn new(range: KeyRange) -> Self {
-        Self { range, pacer: Pacer::up_to(MOST_SCANNED_ROWS), unprobed: 0 }
+        Self { range, pacer: Pacer::up_to(MOST_SCANNED_ROWS), unprobed: 0, descending: false }
+    }
+
+    pub fn up_to(self, rows: u64) -> Self {
+        Self { pacer: Pacer::up_to(rows), ..self }
+    }
+
+    pub fn descending(self, descending: bool) -> Self {
+        Self { descending, ..self }
     }
 
     pub fn is_done(&self) -> bool {
@@ -38,6 +47,13 @@ impl Cursor {
 
     pub async fn window(&mut self, db: &mut Db, target: &Target) -> Result<Window> {
         let (started, rows) = (Instant::now(), self.pacer.size());
+        if self.descending {
+            let after = target
+                .key_at(db, &target.rows_in(&self.range)?, " DESC", rows)
+                .await?
+                .or(self.range.after.clone());
+            return Ok(Window { range: KeyRange { after, ..self.range.clone() }, rows, started });
+        }
         let number = |key: &Option<Key>| match (target.walk_key(), key) {
             ([column], Some(key)) if is_integer(column) => key.values.first()?.parse::<i128>().ok(),
             _ => None,
@@ -62,9 +78,42 @@ impl Cursor {
         Ok(Window { range, rows, started })
     }
 
-    /// Moves past a window whose rows took `weight`.
-    pub fn advance(&mut self, window: &Window, weight: u64) {
+    /// Cuts the window down to the first `most` rows that match the job.
+    pub async fn narrow_to_matches(
+        &self,
+        db: &mut Db,
+        target: &Target,
+        window: &mut Window,
+        most: u64,
+    ) -> Result<()> {
+        if most < window.rows {
+            let (matching, KeyRange { after, through }) =
+                (target.roots_in(&window.range)?, &mut window.range);
+            let (end, direction, skipped) =
+                if self.descending { (after, " DESC", most) } else { (through, "", most - 1) };
+            *end = target.key_at(db, &matching, direction, skipped).await?.or(end.take());
+        }
+        Ok(())
+    }
+
+    /// What the window leaves of the range.
+    pub fn rest_after(&self, window: &Window) -> Option<KeyRange> {
+        let KeyRange { after, through } = self.range.clone();
+        let rest = match self.descending {
+            true => KeyRange { after, through: window.range.after.clone() },
+            false => KeyRange { after: window.range.through.clone(), through },
+        };
+        (rest.after != rest.through).then_some(rest)
+    }
+
+    /// Learns from a window whose rows took `weight`.
+    pub fn record(&mut self, window: &Window, weight: u64) {
         self.pacer.record(window.rows, window.started.elapsed(), weight);
+    }
+
+    /// Moves upward, past the window.
+    pub fn advance(&mut self, window: &Window, weight: u64) {
+        self.record(window, weight);
         self.range.after = window.range.through.clone();
     }
 

@@ -5,11 +5,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::Result;
+use drumlin_proto::FaultKind;
 use itertools::Itertools;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use serde::Deserialize;
 
+use crate::backfill::Backfill;
 use crate::connection::Connection;
 use crate::sql::Source;
 use crate::store::StoreAddress;
@@ -18,16 +20,23 @@ use crate::store::StoreAddress;
 pub struct Job {
     pub name: String,
     pub source: Connection,
-    pub to: Connection,
+    pub work: Work,
     pub table: String,
     pub age: Option<Age>,
     /// The job's own SQL.
     pub filter: Option<String>,
+    pub all_rows: bool,
     pub children: BTreeMap<String, ChildPolicy>,
     pub links: Vec<Link>,
     pub allow_triggers: Vec<String>,
     pub max_family_rows: u64,
     pub max_family_bytes: u64,
+}
+
+#[derive(Clone)]
+pub enum Work {
+    Archive { to: Connection },
+    Backfill(Backfill),
 }
 
 #[derive(Clone)]
@@ -69,11 +78,36 @@ pub struct Link {
 }
 
 impl Job {
+    /// The store of a job that archives.
+    pub(crate) fn to(&self) -> Result<&Connection> {
+        let Work::Archive { to } = &self.work else {
+            return Err(FaultKind::Usage
+                .because(format!("job `{}` is a backfill, and has no archive", self.name))
+                .into());
+        };
+        Ok(to)
+    }
+
+    pub fn backfill(&self) -> Result<&Backfill> {
+        let Work::Backfill(backfill) = &self.work else {
+            return Err(FaultKind::Usage.because(format!("job `{}` is not a backfill", self.name)).into());
+        };
+        Ok(backfill)
+    }
+
+    /// A fetch that does not say which rows it is for fills the values that are missing, and no others.
+    pub(crate) fn fills_only_nulls(&self) -> bool {
+        self.filter.is_none() && !self.all_rows
+    }
+
     /// Everything that decides which rows leave and where they go, without secrets.
     pub fn definition(&self) -> Result<BTreeMap<String, String>> {
         let mut parts = vec![
             ("source", Source::resolve(&self.source)?.address),
-            ("to", StoreAddress::resolve(&self.to)?.to_string()),
+            match &self.work {
+                Work::Archive { to } => ("to", StoreAddress::resolve(to)?.to_string()),
+                Work::Backfill(backfill) => backfill.definition(),
+            },
             ("table", self.table.clone()),
             ("where", self.filter.clone().unwrap_or_default()),
             (
@@ -82,6 +116,9 @@ impl Job {
             ),
             ("links", self.links.iter().map(Link::to_string).sorted().join(", ")),
         ];
+        if self.all_rows && self.backfill().is_ok() {
+            parts.push(("all_rows", "true".to_owned()));
+        }
         if let Some(age) = &self.age {
             parts.extend([
                 ("age_column", age.column.clone()),

@@ -1,5 +1,7 @@
 //! Drumlin's steps. Only `temporal` knows of Temporal; everything else is ordinary async code.
 
+mod api;
+mod backfill;
 mod connection;
 mod cursor;
 mod cutoff;
@@ -19,11 +21,16 @@ mod tree;
 mod value;
 mod walk;
 
+pub use api::{Api, Batch, CallError, Fetch, Function, Inputs, JsonPath, Rate, Template};
+pub use backfill::plan::{BackfillPlan, plan_backfill};
+pub use backfill::rejects::{Rejects, rejects};
+pub use backfill::{Backfill, Fill};
 pub use connection::Connection;
 pub use fault::{classify, nearest};
-pub use job::{Age, AgeLimit, AgeUnit, ChildPolicy, Job, Link, differences};
+pub use job::{Age, AgeLimit, AgeUnit, ChildPolicy, Job, Link, Work, differences};
 pub use steps::audit::{Audit, audit};
 pub use steps::identity::adopt_source;
 pub use steps::plan::{Plan, RootPlan, TablePlan, plan_archive, plan_restore};
 pub use steps::preflight::check_store_is_writable;
 pub use temporal::Activities;
+pub use tree::Findings;

@@ -1,11 +1,13 @@
 //! The steps as Temporal activities: heartbeats, cancellation, and whether to retry.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use drumlin_proto::{
-    Claim, ClaimInput, Copied, CopyInput, Discovery, Fault, FaultKind, Outcome, Run, SegmentInput, Tally,
+    Claim, ClaimInput, Copied, CopyInput, Discovery, Fault, FaultKind, FetchInput, Fetched, Filled, Outcome,
+    Run, SegmentInput, Tally, WriteInput,
 };
 use drumlin_workflows::steps;
 use temporalio_common::error::ApplicationFailure;
@@ -13,13 +15,17 @@ use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use tokio::sync::Semaphore;
 
-use crate::job::Job;
-use crate::steps::chunks::WRITERS;
+use crate::backfill::{self, begin, fetch, write};
+use crate::job::{Job, Work};
+use crate::steps::writers::WRITERS;
 use crate::steps::{Attempt, copy, delete, discover, restore, settle, verify};
 use crate::{classify, failpoint};
 
 /// Heartbeats only show that the worker lives. A hung call is ended by its own deadline.
 const HEARTBEAT_EVERY: Duration = Duration::from_millis(500);
+/// These run for months, and Temporal Cloud bills each heartbeat.
+const LINGERING_HEARTBEAT_EVERY: Duration = Duration::from_secs(3);
+const TIME_TO_FINISH: Duration = Duration::from_secs(5);
 
 /// The activities for a set of jobs.
 #[derive(Clone)]
@@ -36,7 +42,10 @@ impl Activities {
         input: Run,
     ) -> Result<Discovery, ActivityError> {
         let attempt = self.attempt(&ctx, Some(input))?;
-        supervise(&ctx, &attempt, discover::discover(&attempt)).await
+        match attempt.job.work {
+            Work::Archive { .. } => supervise(&ctx, &attempt, discover::discover(&attempt)).await,
+            Work::Backfill(_) => supervise(&ctx, &attempt, begin::discover(&attempt)).await,
+        }
     }
 
     #[activity(definition = steps::CopyStep)]
@@ -102,7 +111,41 @@ impl Activities {
     #[activity(definition = steps::ReleaseStep)]
     pub async fn release(self: Arc<Self>, ctx: ActivityContext, input: Run) -> Result<Tally, ActivityError> {
         let attempt = self.attempt(&ctx, Some(input))?;
-        supervise(&ctx, &attempt, discover::release(&attempt)).await
+        match attempt.job.work {
+            Work::Archive { .. } => supervise(&ctx, &attempt, discover::release(&attempt)).await,
+            Work::Backfill(_) => supervise(&ctx, &attempt, begin::release(&attempt)).await,
+        }
+    }
+
+    #[activity(definition = steps::FetchStep)]
+    pub async fn fetch(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        mut input: FetchInput,
+    ) -> Result<Fetched, ActivityError> {
+        let attempt = self.attempt(&ctx, input.run.take())?;
+        linger(&ctx, &attempt, fetch::fetch(&attempt, input)).await
+    }
+
+    #[activity(definition = steps::WriteStep)]
+    pub async fn write(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: WriteInput,
+    ) -> Result<Filled, ActivityError> {
+        let attempt = self.attempt(&ctx, input.run)?;
+        let step = write::write(&attempt, input.linger);
+        if input.linger { linger(&ctx, &attempt, step).await } else { supervise(&ctx, &attempt, step).await }
+    }
+
+    #[activity(definition = steps::VerifyFillStep)]
+    pub async fn verify_fill(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Run,
+    ) -> Result<Filled, ActivityError> {
+        let attempt = self.attempt(&ctx, Some(input))?;
+        supervise(&ctx, &attempt, backfill::verify::verify(&attempt)).await
     }
 }
 
@@ -130,6 +173,7 @@ impl Activities {
             number: ctx.info().attempt,
             pulse: Arc::new(Mutex::default()),
             writers: writers.clone(),
+            finishing: AtomicBool::new(false),
         })
     }
 }
@@ -140,9 +184,33 @@ async fn supervise<T>(
     attempt: &Attempt<'_>,
     step: impl Future<Output = anyhow::Result<T>>,
 ) -> Result<T, ActivityError> {
+    run(ctx, attempt, step, HEARTBEAT_EVERY, ctx.cancelled()).await
+}
+
+/// For a step that lasts until it is cancelled, and then has a moment to save its work.
+async fn linger<T>(
+    ctx: &ActivityContext,
+    attempt: &Attempt<'_>,
+    step: impl Future<Output = anyhow::Result<T>>,
+) -> Result<T, ActivityError> {
+    let overdue = async {
+        ctx.cancelled().await;
+        attempt.finishing.store(true, Ordering::Relaxed);
+        tokio::time::sleep(TIME_TO_FINISH).await;
+    };
+    run(ctx, attempt, step, LINGERING_HEARTBEAT_EVERY, overdue).await
+}
+
+async fn run<T>(
+    ctx: &ActivityContext,
+    attempt: &Attempt<'_>,
+    step: impl Future<Output = anyhow::Result<T>>,
+    heartbeat_every: Duration,
+    cancelled: impl Future<Output = ()>,
+) -> Result<T, ActivityError> {
     let heartbeats = async {
         loop {
-            tokio::time::sleep(HEARTBEAT_EVERY).await;
+            tokio::time::sleep(heartbeat_every).await;
             let pulse = attempt.pulse.lock().expect("no panic under this lock").clone();
             ctx.record_heartbeat(pulse).await.ok();
         }
@@ -155,7 +223,7 @@ async fn supervise<T>(
     };
     let result = tokio::select! {
         result = step => result,
-        () = ctx.cancelled() => return Err(ActivityError::cancelled()),
+        () = cancelled => return Err(ActivityError::cancelled()),
         never = heartbeats => never,
     };
     result.map_err(|error| {

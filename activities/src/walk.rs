@@ -20,6 +20,27 @@ impl Target {
         Ok(found.iter().next().map(|row| self.spell_key(row.cells())))
     }
 
+    /// The key of the row that is `skipped` rows into `rows`, a `FROM … WHERE …`, in the given direction.
+    pub async fn key_at(
+        &self,
+        db: &mut Db,
+        rows: &str,
+        direction: &str,
+        skipped: u64,
+    ) -> Result<Option<Key>> {
+        // The key is encoded outside the scan, or the server would encode every key that it skips.
+        let names =
+            self.walk_key().iter().map(|column| self.dialect.reference(&self.selection.alias, &column.name));
+        let (names, alias) =
+            (names.collect::<Vec<_>>().join(", "), self.dialect.quote(&self.selection.alias));
+        let scan = format!("SELECT {names} {rows} {} LIMIT 1 OFFSET {skipped}", self.order_by(direction));
+        self.first_key(db, &format!("FROM ({scan}) AS {alias}")).await
+    }
+
+    pub async fn last_key_after(&self, db: &mut Db, after: Option<Key>) -> Result<Option<Key>> {
+        self.key_at(db, &self.rows_in(&KeyRange { after, through: None })?, " DESC", 0).await
+    }
+
     /// The key at which the run ends, however fast rows are inserted. `None` if there is nothing to walk.
     pub async fn upper_key(&self, db: &mut Db, root: &Facts) -> Result<Option<Key>> {
         let all = format!("FROM {}", self.dialect.aliased(self.tree.root(), &self.selection.alias));
@@ -80,14 +101,7 @@ impl Target {
             .and_then(|through| self.dialect.horizon(place(&range.after), through, rows));
         let mut window = range.clone();
         window.through = horizon.map(|place| Key { values: vec![place] }).or(window.through);
-        let rest = format!("{} {} LIMIT 1 OFFSET {}", self.rows_in(&window)?, self.order_by(""), rows - 1);
-        // The key is encoded outside the scan, or the server would encode every key that it skips.
-        let names =
-            self.walk_key().iter().map(|column| self.dialect.reference(&self.selection.alias, &column.name));
-        let (names, alias) =
-            (names.collect::<Vec<_>>().join(", "), self.dialect.quote(&self.selection.alias));
-        window.through =
-            self.first_key(db, &format!("FROM (SELECT {names} {rest}) AS {alias}")).await?.or(window.through);
+        window.through = self.key_at(db, &self.rows_in(&window)?, "", rows - 1).await?.or(window.through);
         Ok(window)
     }
 

@@ -6,6 +6,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/drumlin.v1.rs"));
     include!(concat!(env!("OUT_DIR"), "/drumlin.v1.serde.rs"));
 }
+mod backfill;
 mod fault;
 mod schema;
 mod tally;

@@ -9,12 +9,12 @@ use drumlin_proto::{Action, FaultKind};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::{approve, control, demo, plan, run, status, verify, worker};
-use crate::interrupt;
+use crate::commands::{approve, control, demo, plan, rejects, run, status, verify, worker};
 use crate::job_file::JobFile;
 use crate::show::Output;
+use crate::{Drumlin, interrupt};
 
-/// Moves old rows and their descendants out of a database, and loses none.
+/// Archives old rows with their descendants, and fills new columns, without losing a row.
 #[derive(Parser)]
 #[command(name = "drumlin", version)]
 struct Cli {
@@ -30,10 +30,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Archive the old orders of a generated shop, with nothing else set up
-    Demo,
+    /// Run a job on a generated shop, with nothing else set up
+    Demo { story: Option<demo::Story> },
     /// Show what a job would do and what stands in its way; change nothing
-    Plan { job: String },
+    Plan {
+        job: String,
+        /// Show the values that a backfill would give this many rows; this calls its API
+        #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = clap::value_parser!(u64).range(..=1000))]
+        sample: u64,
+    },
     /// Show the plan, ask, and run a job, or go on with its open run
     Run {
         job: String,
@@ -50,6 +55,12 @@ enum Command {
     Cancel { job: String },
     /// Let a job past something that it stopped at
     Approve { job: String, gate: approve::Gate },
+    /// List the rows that a backfill could not fill, or try them again
+    Rejects {
+        job: String,
+        #[command(flatten)]
+        options: rejects::Options,
+    },
     /// Check every archived file against its manifest
     Verify { job: String },
     /// Move archived rows back into the source
@@ -87,7 +98,7 @@ impl From<FaultKind> for Exit {
 }
 
 /// Runs the command on the command line, and returns its exit code.
-pub fn main() -> i32 {
+pub fn main(drumlin: &Drumlin) -> i32 {
     let cli = Cli::try_parse().unwrap_or_else(|error| {
         if error.use_stderr() && std::env::args().any(|argument| argument == "--json") {
             Output { json: true }
@@ -96,14 +107,14 @@ pub fn main() -> i32 {
         error.exit()
     });
     let output = Output { json: cli.json };
-    let result = execute(cli, output).unwrap_or_else(|error| {
+    let result = execute(cli, drumlin, output).unwrap_or_else(|error| {
         let fault = classify(&error);
         output.error(&fault.message, fault.kind().into())
     });
     result as i32
 }
 
-fn execute(cli: Cli, output: Output) -> Result<Exit> {
+fn execute(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
     let quiet = if matches!(cli.command, Command::Worker) { "off,drumlin=info" } else { "off" };
     let filter = EnvFilter::try_from_env("DRUMLIN_LOG").unwrap_or_else(|_| quiet.into());
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
@@ -116,7 +127,7 @@ fn execute(cli: Cli, output: Output) -> Result<Exit> {
         tokio::select! {
             biased;
             result = interrupt::unhandled() => result.map(|()| Exit::Interrupted),
-            result = Box::pin(dispatch(cli, output)) => result,
+            result = Box::pin(dispatch(cli, drumlin, output)) => result,
         }
     });
     // Workers are still polling, and the process ends with them.
@@ -124,12 +135,16 @@ fn execute(cli: Cli, output: Output) -> Result<Exit> {
     result
 }
 
-async fn dispatch(cli: Cli, output: Output) -> Result<Exit> {
-    let file = || JobFile::read(&cli.config);
+async fn dispatch(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
+    let file = || JobFile::read(&cli.config, &drumlin.functions);
     match cli.command {
-        Command::Demo => demo::demo(output).await,
-        Command::Plan { job } => plan::plan(file()?.job(&job)?, output).await,
-        Command::Run { job, options } => run::run(file()?.job(&job)?, Action::Archive, options, output).await,
+        Command::Demo { story } => demo::demo(story.unwrap_or_default(), output).await,
+        Command::Plan { job, sample } => plan::plan(file()?.job(&job)?, sample, output).await,
+        Command::Rejects { job, options } => rejects::rejects(file()?.job(&job)?, options, output).await,
+        Command::Run { job, options } => {
+            let job = file()?.job(&job)?.clone();
+            run::run(&job, run::action_of(&job), options, output).await
+        }
         Command::Restore { job, options, .. } => {
             run::run(file()?.job(&job)?, Action::Restore, options, output).await
         }

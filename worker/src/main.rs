@@ -1,6 +1,6 @@
 fn main() {
     share_heaps();
-    std::process::exit(drumlin::main())
+    drumlin::Drumlin::default().main()
 }
 
 /// Rows pass from thread to thread, and with a heap for each glibc keeps nearly twice the memory.

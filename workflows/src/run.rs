@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drumlin_proto::{
-    Action, Checkpoint, FaultKind, Outcome, Progress, Run, Segment, SegmentInput, State, Tally,
+    Action, Baton, Checkpoint, FaultKind, Outcome, Progress, Run, Segment, SegmentInput, State, Tally,
 };
 use temporalio_common::MemoValues;
 use temporalio_common::error::ApplicationFailure;
@@ -14,6 +14,7 @@ use temporalio_workflow::{
 };
 
 use crate::archive::archive;
+use crate::backfill::backfill;
 use crate::restore::restore;
 use crate::steps::{self, Stop, clean_up, work};
 
@@ -29,9 +30,11 @@ const SETTLED_SHOWN: usize = 8;
 pub struct RunWorkflow {
     pub(crate) input: Run,
     pub(crate) checkpoint: Checkpoint,
-    progress: Progress,
+    pub(crate) progress: Progress,
     /// Cancelled to end the current spell of work.
     pub(crate) interrupt: WorkflowCancellationToken,
+    /// Cancelled to end a wait for the API.
+    pub(crate) nudge: WorkflowCancellationToken,
     pub(crate) copying: bool,
     pub(crate) busy_lanes: usize,
 }
@@ -45,7 +48,15 @@ impl RunWorkflow {
         let mut checkpoint = input.checkpoint.take().unwrap_or_default();
         let progress = checkpoint.progress.take().unwrap_or_default();
         let interrupt = WorkflowCancellationToken::new();
-        Self { input, checkpoint, progress, interrupt, copying: false, busy_lanes: 0 }
+        Self {
+            input,
+            checkpoint,
+            progress,
+            nudge: interrupt.child_token(),
+            interrupt,
+            copying: false,
+            busy_lanes: 0,
+        }
     }
 
     #[run(name = "drumlin.run")]
@@ -99,6 +110,13 @@ impl RunWorkflow {
         self.change_to(State::Cancelling);
         self.acknowledge(ctx);
     }
+
+    /// From another run, which has finished its turn at the API that both call.
+    #[signal(name = "your_turn")]
+    pub fn your_turn(&mut self, _ctx: &mut SyncWorkflowContext<Self>, baton: Baton) {
+        self.checkpoint.baton = Some(baton);
+        self.nudge.cancel();
+    }
 }
 
 impl RunWorkflow {
@@ -113,8 +131,8 @@ impl RunWorkflow {
     }
 
     fn shown(&self) -> Progress {
-        let Run { action, definition, as_of, .. } = self.input.clone();
-        Progress { action, definition, as_of, ..self.progress.clone() }
+        let Run { action, definition, as_of, limit, .. } = self.input.clone();
+        Progress { action, definition, as_of, limit, ..self.progress.clone() }
     }
 
     fn memo(&self) -> [(&'static str, Option<MemoValue>); 1] {
@@ -186,12 +204,16 @@ async fn discover_and_work(ctx: &Context) -> Result<bool, Stop> {
             checkpoint.tables = found.tables;
         }
         checkpoint.sequence = found.sequence;
+        if found.is_backfill {
+            run.input.set_action(Action::Backfill);
+        }
         run.input.action()
     });
     ctx.record(None, found.recovered.unwrap_or_default());
     match action {
         Action::Archive => Ok(archive(ctx).await),
         Action::Restore => restore(ctx).await,
+        Action::Backfill => backfill(ctx, &found.api).await,
     }
 }
 
@@ -244,7 +266,12 @@ impl RunContext for Context {
     fn record(&self, settled: Option<&Segment>, tally: Tally) {
         self.state_mut(|run| {
             let progress = &mut run.progress;
-            progress.tally.get_or_insert_default().add(tally);
+            let total = progress.tally.get_or_insert_default();
+            // A backfill's steps give the whole run's rows, from the ledger.
+            if run.input.action() == Action::Backfill && !tally.rows.is_empty() {
+                total.rows.clear();
+            }
+            total.add(tally);
             progress.settled.extend(settled.map(|segment| segment.id.clone()));
             progress.settled.drain(..progress.settled.len().saturating_sub(SETTLED_SHOWN));
         });

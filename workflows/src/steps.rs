@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use drumlin_proto::{
-    Claim, ClaimInput, Copied, CopyInput, Discovery, Fault, FaultKind, Outcome, Run, SegmentInput, Tally,
+    Claim, ClaimInput, Copied, CopyInput, Discovery, Fault, FaultKind, FetchInput, Fetched, Filled, Outcome,
+    Run, SegmentInput, Tally, WriteInput,
 };
 use temporalio_common::ActivityDefinition;
 use temporalio_common::error::IncomingError;
-use temporalio_workflow::{ActivityExecutionError, ActivityOptions, RetryPolicy, WorkflowCancellationToken};
+use temporalio_workflow::{
+    ActivityCancellationType, ActivityExecutionError, ActivityOptions, RetryPolicy, WorkflowCancellationToken,
+};
 
 use crate::run::Context;
 
@@ -35,6 +38,9 @@ steps! {
     ClaimStep, "drumlin.claim", ClaimInput => Claim;
     InsertStep, "drumlin.insert", SegmentInput => ();
     SettleStep, "drumlin.settle", SegmentInput => Outcome;
+    FetchStep, "drumlin.fetch", FetchInput => Fetched;
+    WriteStep, "drumlin.write", WriteInput => Filled;
+    VerifyFillStep, "drumlin.backfill.verify", Run => Filled;
     ReleaseStep, "drumlin.release", Run => Tally;
 }
 
@@ -81,16 +87,36 @@ async fn execute<A: ActivityDefinition>(
     interrupt: WorkflowCancellationToken,
 ) -> Result<A::Output, Stop> {
     // An interrupted step is not waited for: the ledger's fence stops it.
-    let options = ActivityOptions::with_start_to_close_timeout(LONGEST_ATTEMPT)
+    Ok(ctx.execute_activity(step, input, options(summary, interrupt)).await?)
+}
+
+pub(crate) fn options(summary: &str, interrupt: WorkflowCancellationToken) -> ActivityOptions {
+    ActivityOptions::with_start_to_close_timeout(LONGEST_ATTEMPT)
         .heartbeat_timeout(HEARTBEAT_TIMEOUT)
         .retry_policy(RetryPolicy::builder().maximum_interval(LONGEST_BACKOFF).build())
         .cancellation_token(interrupt)
         .summary(summary.to_owned())
-        .build();
-    ctx.execute_activity(step, input, options).await.map_err(|error| match error {
-        ActivityExecutionError::Cancelled(_) => Stop::Interrupted,
-        error => Stop::Fault(fault(&error)),
-    })
+        .build()
+}
+
+/// For a step that ends in good order when it is cancelled, and is waited for.
+pub(crate) fn lingering(summary: &str, finish: WorkflowCancellationToken) -> ActivityOptions {
+    let mut options = options(summary, finish);
+    options.cancellation_type = ActivityCancellationType::WaitCancellationCompleted;
+    options
+}
+
+impl From<ActivityExecutionError> for Stop {
+    fn from(error: ActivityExecutionError) -> Self {
+        // A step whose worker dies while it is being cancelled times out instead.
+        if matches!(error, ActivityExecutionError::Cancelled(_)) || error.as_timeout().is_some() {
+            return Self::Interrupted;
+        }
+        match fault(&error) {
+            fault if fault.kind() == FaultKind::Transient => Self::Interrupted,
+            fault => Self::Fault(fault),
+        }
+    }
 }
 
 fn fault(error: &ActivityExecutionError) -> Fault {

@@ -7,9 +7,11 @@
 //! | job        | its id  | first |                             | `ChunkEntry`  |
 //! | `table:…`  | empty   | 0     | when the lease lapses       | its holder    |
 
+mod backfill;
 mod lease;
 mod pending;
 
+pub use backfill::Claimed;
 pub use lease::Lease;
 pub use pending::Pending;
 

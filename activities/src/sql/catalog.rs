@@ -32,6 +32,7 @@ pub struct Facts {
     /// Tables that this one is a partition of, at any depth.
     pub wholes: Vec<TableName>,
     pub insert_triggers: Vec<String>,
+    pub update_triggers: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,6 +40,9 @@ pub enum Purpose {
     Read,
     Archive,
     Restore,
+    Backfill,
+    /// A backfill that adds its column first.
+    AddColumn,
     /// To undo what insert triggers do to restored rows.
     Correct,
     Ledger,
@@ -63,6 +67,16 @@ pub trait Catalog: Send + Sync {
 
     /// Why no job can run safely on this server, each with the fix.
     async fn server_refusals(&self, db: &mut Db) -> Result<Vec<String>>;
+
+    /// Columns that the server sets whenever another is updated, unless they are assigned.
+    async fn self_updating_columns(&self, _db: &mut Db, _name: &TableName) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether adding a column of this type could rewrite a table, and the server would not refuse to.
+    async fn rewrites_table(&self, _db: &mut Db, _sql_type: &str) -> Result<bool> {
+        Ok(false)
+    }
 
     /// The last place of a table that has no key, where that cannot be had by sorting.
     async fn last_place(&self, _db: &mut Db, _name: &TableName) -> Result<Option<String>> {

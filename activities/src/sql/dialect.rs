@@ -153,6 +153,38 @@ pub trait Dialect: Catalog {
         Ok(())
     }
 
+    /// `most` is the number of rows that `condition` picks, if they are locked already.
+    fn update_statement(
+        &self,
+        table: &Table,
+        alias: &str,
+        sets: &str,
+        condition: &str,
+        _most: Option<usize>,
+    ) -> String {
+        format!("UPDATE {} AS {} SET {sets} WHERE {condition}", self.rows_of(table), self.quote(alias))
+    }
+
+    /// Makes the session refuse a value that does not fit its column.
+    async fn before_update(&self, _db: &mut Db) -> Result<()> {
+        Ok(())
+    }
+
+    fn null_of(&self, _sql_type: &str) -> String {
+        "NULL".to_owned()
+    }
+
+    fn add_column_statement(&self, table: &TableName, column: &str, sql_type: &str) -> String {
+        format!("ALTER TABLE {} ADD COLUMN {} {sql_type}", self.qualified(table), self.quote(column))
+    }
+
+    /// Gives way at once if the table is in use, since all else queues behind an ALTER that waits.
+    async fn alter_without_waiting(&self, db: &mut Db, statement: &str) -> Result<()> {
+        db.begin(Transaction::Rows).await?;
+        db.execute(statement).await?;
+        db.commit().await
+    }
+
     /// The type of the ledger's long text, and what follows its column list.
     fn ledger_types(&self) -> (&'static str, &'static str) {
         ("text", "")

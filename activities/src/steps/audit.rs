@@ -27,7 +27,7 @@ pub struct Audit {
 pub async fn audit(job: &Job) -> Result<Audit> {
     let archive = job.archive().await?;
     // Listed first, since a file is published only after its manifest is sealed.
-    let published = archive.published().await.with_context(|| format!("connection `{}`", job.to.name))?;
+    let published = archive.published().await.context(format!("connection `{}`", job.to()?.name))?;
     let mut strays: BTreeSet<_> = published.into_iter().collect();
     let mut unsettled = archive.staged_segments().await?;
     let mut audit = Audit { store: archive.store.location(), ..Audit::default() };

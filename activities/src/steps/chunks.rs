@@ -1,7 +1,7 @@
 //! The loop that changes rows: paced, fenced transactions, each entered in the ledger.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -10,13 +10,11 @@ use futures::future::try_join_all;
 use tokio::sync::Mutex;
 
 use super::Attempt;
+use super::writers::connections;
 use crate::fault::{Setback, setback};
 use crate::ledger::{Lease, Ledger, Pending};
 use crate::pacer::{MOST_WEIGHT, Pacer};
 use crate::sql::{Db, Transaction};
-
-/// Where one writer locks out all others, they get this long between its transactions.
-const TURN_FOR_OTHERS: Duration = Duration::from_millis(10);
 
 /// Moves a segment's rows, in or out. Its units are numbered from 0.
 #[async_trait]
@@ -81,18 +79,16 @@ impl<'a> Entries<'a> {
     }
 
     fn show(&self, moved: &[Slice]) {
-        let mut pulse = self.attempt.pulse.lock().expect("no panic under this lock");
-        self.segment.clone_into(&mut pulse.segment);
-        pulse.moved += moved.iter().map(|slice| slice.rows).sum::<u64>();
+        self.attempt.show(|pulse| {
+            self.segment.clone_into(&mut pulse.segment);
+            pulse.moved += moved.iter().map(|slice| slice.rows).sum::<u64>();
+        });
     }
 
     /// Works through what is pending, on as many connections as the database allows.
     /// A closed segment or a changed catalog ends it early: settle sees what is missing.
     pub async fn run(&self, db: Db, mover: &impl Mover, pending: Pending, lease: Lease) -> Result<()> {
-        let mut connections = vec![db];
-        while connections.len() < connections[0].dialect.writers() && self.total > 1 {
-            connections.push(Db::connect(&connections[0].source).await?);
-        }
+        let connections = connections(db, self.total > 1).await?;
         let shared = Mutex::new((pending, Pacer::up_to(MOST_WEIGHT), lease));
         match try_join_all(connections.into_iter().map(|db| self.work(db, mover, &shared))).await {
             Err(error) if !matches!(setback(&error), Some(Setback::Fenced | Setback::CatalogChanged)) => {
@@ -108,9 +104,8 @@ impl<'a> Entries<'a> {
         mover: &impl Mover,
         shared: &Mutex<(Pending, Pacer, Lease)>,
     ) -> Result<()> {
-        let is_only_writer = db.dialect.writers() == 1;
         loop {
-            let _turn = self.attempt.writers.acquire_many(if is_only_writer { WRITERS } else { 1 }).await?;
+            let turn = self.attempt.turn_to_write(&db).await?;
             let (chunk, weight) = {
                 let (pending, pacer, lease) = &mut *shared.lock().await;
                 let Some(gap) = pending.next_gap() else { return Ok(()) };
@@ -123,12 +118,7 @@ impl<'a> Entries<'a> {
             mover.apply(&mut db, chunk, self).await?;
             let took = started.elapsed();
             shared.lock().await.1.record(weight, took, weight);
-            if is_only_writer {
-                tokio::time::sleep(TURN_FOR_OTHERS).await;
-            }
+            turn.end().await;
         }
     }
 }
-
-/// Transactions that one worker has changing rows on one source at once.
-pub const WRITERS: u32 = 2;

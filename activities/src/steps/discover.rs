@@ -11,10 +11,10 @@ use crate::failpoint;
 pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
     let mut site = attempt.confirmed_site().await?;
     let plan = match attempt.run.action() {
-        Action::Archive => site.plan_archive(attempt.as_of()?).await?,
+        Action::Archive | Action::Backfill => site.plan_archive(attempt.as_of()?).await?,
         Action::Restore => site.plan_restore().await?,
     };
-    plan.ensure_safe()?;
+    plan.findings.ensure_safe()?;
     site.ledger.create_if_missing(&mut site.db).await?;
     site.ledger.lease(&attempt.job.name, &attempt.run.id, plan.moving_tables()).keep(&mut site.db).await?;
     if site.archive.source().await?.is_none() {
@@ -29,6 +29,7 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
         stretches: plan.stretches,
         sequence: site.ledger.sequence(&mut site.db).await?,
         recovered: Some(recovered),
+        ..Discovery::default()
     })
 }
 

@@ -1,7 +1,7 @@
 //! The steps of a run, and the commands that need no run.
 
 pub mod audit;
-pub mod chunks;
+mod chunks;
 pub mod copy;
 pub mod delete;
 pub mod discover;
@@ -15,7 +15,9 @@ mod rewrite;
 pub mod settle;
 mod sweep;
 pub mod verify;
+pub mod writers;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
@@ -40,17 +42,22 @@ pub struct Site<'a> {
 impl<'a> Site<'a> {
     pub async fn open(job: &'a Job) -> Result<Self> {
         let archive = job.archive().await?;
-        let mut db = Db::connect(&Source::resolve(&job.source)?).await?;
-        db.begin(Transaction::Snapshot).await?;
-        let default_schema = db.dialect.default_schema(&mut db).await?;
-        db.commit().await?;
-        Ok(Self { job, ledger: Ledger::new(db.dialect, job, &default_schema), db, archive })
+        let (db, ledger) = open_source(job).await?;
+        Ok(Self { job, db, ledger, archive })
     }
+}
+
+pub async fn open_source(job: &Job) -> Result<(Db, Ledger)> {
+    let mut db = Db::connect(&Source::resolve(&job.source)?).await?;
+    db.begin(Transaction::Snapshot).await?;
+    let ledger = Ledger::new(db.dialect, job, &db.dialect.default_schema(&mut db).await?);
+    db.commit().await?;
+    Ok((db, ledger))
 }
 
 impl Job {
     pub(crate) async fn archive(&self) -> Result<Archive> {
-        Archive::open(&StoreAddress::resolve(&self.to)?, &self.name).await
+        Archive::open(&StoreAddress::resolve(self.to()?)?, &self.name).await
     }
 
     fn family_cap(&self) -> Budget {
@@ -68,11 +75,18 @@ pub struct Attempt<'a> {
     pub pulse: Arc<Mutex<Pulse>>,
     /// Shared by every step that changes rows on this source.
     pub writers: Arc<Semaphore>,
+    /// Set when a step that lingers is to end in good order.
+    pub finishing: AtomicBool,
 }
 
 impl Attempt<'_> {
-    /// Opens the job, provided that it is still the one that the run was confirmed with.
     async fn confirmed_site(&self) -> Result<Site<'_>> {
+        self.ensure_confirmed()?;
+        Site::open(self.job).await
+    }
+
+    /// Fails unless the job is still the one that the run was confirmed with.
+    pub fn ensure_confirmed(&self) -> Result<()> {
         let changes = differences(&self.run.definition, &self.job.definition()?);
         if !self.run.definition.is_empty() && !changes.is_empty() {
             let (job, changes) = (&self.job.name, changes.join("; "));
@@ -83,14 +97,22 @@ impl Attempt<'_> {
                 .because(format!("the worker's job file differs from the run: {changes}; {advice}"))
                 .into());
         }
-        Site::open(self.job).await
+        Ok(())
     }
 
-    fn as_of(&self) -> Result<Timestamp> {
+    pub fn is_finishing(&self) -> bool {
+        self.finishing.load(Ordering::Relaxed)
+    }
+
+    pub fn show(&self, change: impl FnOnce(&mut Pulse)) {
+        change(&mut self.pulse.lock().expect("no panic under this lock"));
+    }
+
+    pub fn as_of(&self) -> Result<Timestamp> {
         self.run.as_of.parse().context("the run's `as_of` is no RFC 3339 time")
     }
 
-    fn lease<'t>(&self, ledger: &Ledger, tables: impl IntoIterator<Item = &'t Table>) -> Lease {
+    pub fn lease<'t>(&self, ledger: &Ledger, tables: impl IntoIterator<Item = &'t Table>) -> Lease {
         ledger.lease(&self.job.name, &self.run.id, tables.into_iter().map(|table| table.label.clone()))
     }
 }

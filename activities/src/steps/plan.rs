@@ -13,6 +13,7 @@ use super::identity::check_owner;
 use crate::classify;
 use crate::cutoff::Selection;
 use crate::job::Job;
+use crate::ledger::Ledger;
 use crate::sql::{Budget, Db, Purpose, Transaction};
 use crate::tree::{Findings, Forest, Names, Surveyed, Target, check_grants, check_tree, groups};
 use crate::walk::count_rows;
@@ -62,10 +63,6 @@ impl Plan {
     pub(super) fn moving_tables(&self) -> Vec<String> {
         let tables = self.roots.iter().flat_map(|root| &root.tables);
         tables.filter(|table| table.estimated.is_some()).map(|table| table.table.clone()).unique().collect()
-    }
-
-    pub fn ensure_safe(&self) -> Result<()> {
-        self.findings.ensure_safe()
     }
 
     fn add(&mut self, root: RootPlan) {
@@ -157,27 +154,17 @@ impl Site<'_> {
 
     /// What every kind of run needs of the server, the ledger and the store.
     async fn plan_ends(&mut self) -> Result<Plan> {
-        let has_ledger = self.ledger.exists(&mut self.db).await?;
         let mut plan = Plan {
             source: self.db.source.address.clone(),
             store: self.archive.store.location(),
             ledger: self.db.dialect.qualified(&self.ledger.name),
-            ledger_ddl: (!has_ledger).then(|| self.ledger.ddl()),
             ..Plan::default()
         };
-        let db = &mut self.db;
-        db.begin(Transaction::Snapshot).await?;
-        check_grants(
-            db,
-            &[(&self.ledger.name, if has_ledger { Purpose::Ledger } else { Purpose::CreateLedger })],
-            &mut plan.findings,
-        )
-        .await?;
+        let has_ledger = check_source(&mut self.db, &self.ledger, &mut plan.findings).await?;
         let can_read_ledger = has_ledger && plan.findings.refusals.is_empty();
-        plan.findings.refusals.extend(db.dialect.server_refusals(db).await?);
-        db.commit().await?;
+        plan.ledger_ddl = (!has_ledger).then(|| self.ledger.ddl());
 
-        let store = format!("connection `{}`", self.job.to.name);
+        let store = format!("connection `{}`", self.job.to()?.name);
         if self.archive.source().await.context(store)?.is_some() {
             let belongs = async {
                 check_owner(self.job, &mut self.db, &self.archive).await?;
@@ -198,6 +185,32 @@ impl Site<'_> {
     }
 }
 
+/// Checks the server, and the grants that the ledger needs. Returns whether the ledger exists.
+pub async fn check_source(db: &mut Db, ledger: &Ledger, findings: &mut Findings) -> Result<bool> {
+    let has_ledger = ledger.exists(db).await?;
+    db.begin(Transaction::Snapshot).await?;
+    check_grants(
+        db,
+        &[(&ledger.name, if has_ledger { Purpose::Ledger } else { Purpose::CreateLedger })],
+        findings,
+    )
+    .await?;
+    findings.refusals.extend(db.dialect.server_refusals(db).await?);
+    db.commit().await?;
+    Ok(has_ledger)
+}
+
+/// `where` must parse both bare and in brackets, or a stray bracket would cut it loose from the age and the key.
+pub async fn check_filter(db: &mut Db, job: &Job, from: &str) -> Result<()> {
+    let Some(filter) = &job.filter else { return Ok(()) };
+    for condition in [format!("({filter}\n)"), format!("{filter}\n")] {
+        db.records(&format!("SELECT 1 FROM {from} WHERE 1 = 0 AND {condition} LIMIT 0"))
+            .await
+            .context("the job's `where` is wrong")?;
+    }
+    Ok(())
+}
+
 /// Tries the job's condition, freezes the upper key and counts rows. Returns the share that would leave.
 async fn look_at_rows(
     db: &mut Db,
@@ -207,15 +220,7 @@ async fn look_at_rows(
     plan: &mut Plan,
 ) -> Result<f64> {
     let root = target.tree.root();
-    if let Some(filter) = &job.filter {
-        // It must parse both bare and in brackets, or a stray bracket would cut it loose from the age and the key.
-        let from = db.dialect.aliased(root, &target.selection.alias);
-        for condition in [format!("({filter}\n)"), format!("{filter}\n")] {
-            db.records(&format!("SELECT 1 FROM {from} WHERE 1 = 0 AND {condition} LIMIT 0"))
-                .await
-                .context("the job's `where` is wrong")?;
-        }
-    }
+    check_filter(db, job, &db.dialect.aliased(root, &target.selection.alias)).await?;
     check_age_unit(db, target).await?;
     for table in target.tree.all_tables() {
         let rows = count_rows(db, surveyed.facts(table.name())).await?;
@@ -230,7 +235,7 @@ async fn look_at_rows(
 }
 
 /// A wrong unit would make every row look old, so the newest rows must not all seem to date from 1970.
-async fn check_age_unit(db: &mut Db, target: &Target) -> Result<()> {
+pub async fn check_age_unit(db: &mut Db, target: &Target) -> Result<()> {
     let Some(age) = target.selection.age.as_ref().filter(|age| age.may_hold_numbers()) else { return Ok(()) };
     let (column, alias) = (std::slice::from_ref(&age.column), &target.selection.alias);
     let (value, rows) =

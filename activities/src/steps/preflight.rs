@@ -25,5 +25,5 @@ pub async fn check_store_is_writable(job: &Job) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    probe.await.with_context(|| format!("connection `{}`", job.to.name))
+    probe.await.context(format!("connection `{}`", job.to()?.name))
 }

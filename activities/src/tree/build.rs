@@ -74,6 +74,10 @@ impl Forest {
         Ok(forest)
     }
 
+    pub fn root_facts(&self) -> &Facts {
+        &self.facts[&self.roots[0]]
+    }
+
     /// One tree, and a stamp of the catalog that is known to go with it.
     pub async fn stamped_tree(db: &mut Db, job: &Job, root: &TableName) -> Result<(Surveyed, String)> {
         let mut stamped = None::<(Tree, String)>;

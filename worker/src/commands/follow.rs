@@ -23,23 +23,28 @@ pub struct Follower<'a> {
     job: &'a Job,
     temporal: &'a Temporal,
     pub runs: Runs,
-    workflow: Option<Hosted>,
+    workflows: Vec<Hosted>,
     activities: Option<Hosted>,
 }
 
 impl<'a> Follower<'a> {
     pub fn new(job: &'a Job, temporal: &'a Temporal) -> Self {
-        Self { job, temporal, runs: temporal.runs_of(&job.name), workflow: None, activities: None }
+        Self { job, temporal, runs: temporal.runs_of(&job.name), workflows: Vec::new(), activities: None }
     }
 
     /// No worker answered, so this command stepped in.
     pub fn is_hosting(&self) -> bool {
-        self.workflow.is_some()
+        !self.workflows.is_empty()
     }
 
     fn host_workflow(&mut self) {
-        self.workflow
-            .get_or_insert_with(|| self.temporal.host(&self.job.name, Part::Workflow, Role::Command));
+        if self.workflows.is_empty() {
+            // An API that cannot be named is the steps' to report.
+            let parts =
+                Part::turns_of(self.job).ok().flatten().map(Part::Turns).into_iter().chain([Part::Workflow]);
+            self.workflows =
+                parts.map(|part| self.temporal.host(&self.job.name, part, Role::Command)).collect();
+        }
     }
 
     pub fn host(&mut self) {
@@ -50,7 +55,7 @@ impl<'a> Follower<'a> {
     }
 
     fn check_workers(&mut self) -> Result<()> {
-        self.workflow
+        self.workflows
             .iter_mut()
             .chain(&mut self.activities)
             .try_for_each(|hosted| hosted.ended.try_recv().unwrap_or(Ok(())))

@@ -5,6 +5,7 @@ pub mod control;
 pub mod demo;
 mod follow;
 pub mod plan;
+pub mod rejects;
 pub mod run;
 pub mod status;
 pub mod verify;

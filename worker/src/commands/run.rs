@@ -3,13 +3,14 @@
 use std::io::{IsTerminal, stdin};
 
 use anyhow::Result;
-use drumlin_activities::{Job, Plan, check_store_is_writable, differences, plan_archive, plan_restore};
+use drumlin_activities::{Job, Work, check_store_is_writable, differences};
 use drumlin_proto::{Action, FaultKind, Run, State};
 use jiff::Timestamp;
 
 use super::follow::Follower;
+use super::plan::AnyPlan;
 use crate::cli::Exit;
-use crate::show::{Output, PlanView, Report, command_for};
+use crate::show::{Output, Report, command_for};
 use crate::temporal::{Role, Signal, Status, Temporal};
 
 #[derive(clap::Args, Default)]
@@ -23,6 +24,9 @@ pub struct Options {
     /// Settle and end the open run, and start anew
     #[arg(long)]
     pub restart: bool,
+    /// Try a backfill on this many rows; the next run goes on from there
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub limit: Option<u64>,
 }
 
 pub async fn run(job: &Job, action: Action, options: Options, output: Output) -> Result<Exit> {
@@ -38,7 +42,11 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
             .into());
     }
     let (definition, now) = (job.definition()?, Timestamp::now());
-    let (plan, temporal) = tokio::join!(plan(job, action, now), Temporal::connect());
+    if options.limit.is_some() {
+        job.backfill()?;
+    }
+    let plan_as_of = |as_of| AnyPlan::make(job, action, as_of, 0, options.restart);
+    let (plan, temporal) = tokio::join!(plan_as_of(now), Temporal::connect());
     let (mut plan, temporal) = (plan?, temporal?);
     let mut follower = Follower::new(job, &temporal);
 
@@ -49,14 +57,20 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     };
     if let Some(open) = &resumed {
         ensure_same_job(job, action, open)?;
+        if options.limit.is_some_and(|limit| limit != open.progress.limit) {
+            let advice = format!("end it with `drumlin cancel {}` first; its progress is kept", job.name);
+            return Err(FaultKind::Unsafe
+                .because(format!("the open run does not have that --limit; {advice}"))
+                .into());
+        }
         eprintln!("Going on with the run begun at {}.", open.progress.as_of);
-        plan = self::plan(job, action, open.progress.as_of.parse().unwrap_or(now)).await?;
+        plan = plan_as_of(open.progress.as_of.parse().unwrap_or(now)).await?;
     }
     if let Some(open) = &replaced {
         ensure_can_settle(job, open)?;
     }
-    eprintln!("{}\n", PlanView::brief(job, action, &plan));
-    plan.ensure_safe()?;
+    eprintln!("{}\n", plan.brief(job, action));
+    plan.findings().ensure_safe()?;
     if options.detach && !follower.runs.is_polled_by(Some(Role::Dedicated)).await? {
         let advice = "start one with `drumlin worker`, or leave out --detach";
         return Err(FaultKind::Blocked
@@ -66,7 +80,9 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     if !options.yes && !is_confirmed(action).await? {
         return Err(FaultKind::Blocked.because("not confirmed; nothing was changed").into());
     }
-    check_store_is_writable(job).await?;
+    if action != Action::Backfill {
+        check_store_is_writable(job).await?;
+    }
 
     if replaced.is_some() {
         follower.stop(Signal::Cancel).await?;
@@ -79,6 +95,8 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
             action: action.into(),
             definition,
             as_of: now.to_string(),
+            limit: options.limit.unwrap_or(0),
+            afresh: options.restart,
             ..Run::default()
         };
         // Another command may have started it meanwhile.
@@ -97,10 +115,11 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     follower.follow().await
 }
 
-async fn plan(job: &Job, action: Action, as_of: Timestamp) -> Result<Plan> {
-    match action {
-        Action::Archive => plan_archive(job, as_of).await,
-        Action::Restore => plan_restore(job).await,
+/// What `run` does with this job.
+pub fn action_of(job: &Job) -> Action {
+    match job.work {
+        Work::Archive { .. } => Action::Archive,
+        Work::Backfill(_) => Action::Backfill,
     }
 }
 
@@ -141,6 +160,7 @@ fn ensure_can_settle(job: &Job, open: &Status) -> Result<()> {
 async fn is_confirmed(action: Action) -> Result<bool> {
     match action {
         Action::Archive => eprint!("Archive these rows, and delete them from the source? [y/N] "),
+        Action::Backfill => eprint!("Fill these rows? [y/N] "),
         Action::Restore => eprint!("Move these rows back into the source? [y/N] "),
     }
     let answer =

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use drumlin_activities::Activities;
 use drumlin_proto::FaultKind;
@@ -14,7 +16,9 @@ pub async fn worker(file: &JobFile) -> Result<Exit> {
     }
     let temporal = Temporal::connect().await?;
     let activities = Activities::new(file.jobs.clone());
-    let mut hosted = Vec::new();
+    let apis: BTreeSet<_> = file.jobs.iter().map(Part::turns_of).collect::<Result<_>>()?;
+    let mut hosted: Vec<_> =
+        apis.into_iter().flatten().map(|api| temporal.host("", Part::Turns(api), Role::Dedicated)).collect();
     for job in &file.jobs {
         hosted.extend(
             [Part::Workflow, Part::Activities(activities.clone())]

@@ -1,16 +1,17 @@
 //! Reads `drumlin.toml`. Errors give the line but never quote it, since it may hold a password.
 
+mod backfill;
 mod job;
 mod times;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
-use drumlin_activities::{Connection, Job, nearest};
+use drumlin_activities::{Connection, Function, Job, nearest};
 use drumlin_proto::FaultKind;
 use serde::Deserialize;
 use toml::Spanned;
@@ -28,11 +29,23 @@ struct Document {
     jobs: BTreeMap<Spanned<String>, JobTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a URL, or a table with `url`")]
 struct ConnectionTable {
-    url: String,
+    url: Option<String>,
     ledger: Option<String>,
+    rate: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    timeout: Option<String>,
+    max_response_bytes: Option<u64>,
+}
+
+/// A connection, with what only an API needs of it.
+struct Defined {
+    connection: Connection,
+    table: ConnectionTable,
+    function: Option<Function>,
 }
 
 /// What is wrong, and where in the file.
@@ -74,7 +87,7 @@ pub struct JobFile {
 }
 
 impl JobFile {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path, functions: &HashMap<String, Function>) -> Result<Self> {
         let wrong = |message: String| FaultKind::Usage.because(format!("{}{message}", path.display()));
         let mut text = String::new();
         let read = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_string(&mut text));
@@ -86,23 +99,32 @@ impl JobFile {
             return Err(wrong(format!(" is over {} MB, which no job file is", MOST_BYTES >> 20)).into());
         }
         let path = std::path::absolute(path)?;
-        Ok(Self::parse(&text, path.parent().unwrap_or(&path)).map_err(|Mistake { place, message }| {
-            let line = 1 + text.bytes().take(place.start).filter(|byte| *byte == b'\n').count();
-            wrong(format!(", line {line}: {message}"))
-        })?)
+        Ok(Self::parse(&text, path.parent().unwrap_or(&path), functions).map_err(
+            |Mistake { place, message }| {
+                let line = 1 + text.bytes().take(place.start).filter(|byte| *byte == b'\n').count();
+                wrong(format!(", line {line}: {message}"))
+            },
+        )?)
     }
 
-    fn parse(text: &str, base: &Path) -> Result<Self, Mistake> {
+    fn parse(text: &str, base: &Path, functions: &HashMap<String, Function>) -> Result<Self, Mistake> {
         let document: Document = toml::from_str(text)?;
         let mut connections = BTreeMap::new();
         for (name, value) in document.connections {
             let place = value.span();
-            let ConnectionTable { url, ledger } = match value.into_inner() {
-                toml::Value::String(url) => ConnectionTable { url, ledger: None },
-                table => table.try_into().map_err(|error| Mistake { place, ..Mistake::from(error) })?,
+            let table = match value.into_inner() {
+                toml::Value::String(url) => ConnectionTable { url: Some(url), ..ConnectionTable::default() },
+                table => table
+                    .try_into()
+                    .map_err(|error| Mistake { place: place.clone(), ..Mistake::from(error) })?,
             };
+            if table.url.is_none() && table.rate.is_none() {
+                return Err(Mistake { place, message: "missing key `url`".into() });
+            }
+            let (template, ledger) = (table.url.clone().unwrap_or_default(), table.ledger.clone());
+            let connection = Connection { name: name.clone(), template, base: base.to_owned(), ledger };
             connections
-                .insert(name.clone(), Connection { name, template: url, base: base.to_owned(), ledger });
+                .insert(name.clone(), Defined { connection, table, function: functions.get(&name).cloned() });
         }
         let jobs = document.jobs.into_iter().map(|(name, table)| table.into_job(name, &connections));
         Ok(Self { jobs: jobs.collect::<Result<_, _>>()? })

@@ -1,8 +1,10 @@
 //! Periods and dates, as people write them.
 
+use std::time::Duration;
+
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp};
+use jiff::{SignedDuration, Span, Timestamp};
 
 /// Quoted or not.
 pub(super) fn text(value: &toml::Value) -> String {
@@ -23,6 +25,13 @@ pub(super) fn span(written: &str) -> Result<Span, String> {
     span.ok_or_else(|| {
         format!("`{written}` is no period; write one such as \"30 days\", \"30d\" or \"18 months\"")
     })
+}
+
+pub(super) fn duration(written: &str) -> Result<Duration, String> {
+    let duration =
+        written.trim().parse::<SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
+    duration
+        .ok_or_else(|| format!("`{written}` is no length of time; write one such as \"10s\" or \"500ms\""))
 }
 
 /// A date or time without an offset is in `zone`.

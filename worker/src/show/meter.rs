@@ -54,8 +54,8 @@ impl Meter {
             eprintln!("{line}");
         }
         self.bar.set_message(line);
-        if let Some(cause) = &status.retrying {
-            self.note(&format!("Trying again after {cause}"));
+        if let Some(delay) = &status.delay {
+            self.note(&format!("Held up: {delay}"));
         }
     }
 

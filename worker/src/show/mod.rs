@@ -1,6 +1,7 @@
 //! What people and programs read. Results go to stdout, and everything else to stderr.
 
 mod audit;
+mod backfill;
 mod meter;
 mod plan;
 mod report;
@@ -13,6 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 
 pub use audit::AuditView;
+pub use backfill::{BackfillPlanView, RejectsView};
 pub use meter::Meter;
 pub use plan::PlanView;
 pub use report::{Report, command_for};

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use bytesize::ByteSize;
-use drumlin_activities::{Job, Plan, RootPlan};
+use drumlin_activities::{Findings, Job, Plan, RootPlan};
 use drumlin_proto::Action;
 use indicatif::HumanCount;
 use serde::Serialize;
@@ -76,7 +76,7 @@ impl fmt::Display for PlanView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { job, plan, .. } = self;
         let (verb, from, to) = match self.action {
-            Action::Archive => ("archive about", &plan.source, &plan.store),
+            Action::Archive | Action::Backfill => ("archive about", &plan.source, &plan.store),
             Action::Restore => ("restore", &plan.store, &plan.source),
         };
         write!(f, "{job}: {verb} {} rows", HumanCount(plan.estimated_rows))?;
@@ -93,20 +93,31 @@ impl fmt::Display for PlanView<'_> {
             &[],
         )?;
         plan.roots.iter().filter(|root| !root.tables.is_empty()).try_for_each(|root| self.root(f, root))?;
-        match &plan.ledger_ddl {
-            Some(ddl) if self.in_full => write!(
-                f,
-                "\n\nThe first run creates the ledger. A DBA may do that instead, and grant SELECT, INSERT, UPDATE and DELETE on it:\n  {ddl}"
-            )?,
-            Some(_) => write!(f, "\n\nThe run creates the table {} in the source.", plan.ledger)?,
-            None => {}
-        }
-        let refusals = if self.in_full { &plan.findings.refusals[..] } else { &[] };
-        for (title, items) in [("Note", &plan.findings.warnings[..]), ("In the way", refusals)] {
-            if !items.is_empty() {
-                write!(f, "\n\n{title}:\n- {}", items.join("\n- "))?;
-            }
-        }
-        Ok(())
+        closing(f, plan.ledger_ddl.as_deref(), &plan.findings, self.in_full)
     }
+}
+
+/// What every plan ends with.
+pub(super) fn closing(
+    f: &mut fmt::Formatter<'_>,
+    ledger_ddl: Option<&str>,
+    findings: &Findings,
+    in_full: bool,
+) -> fmt::Result {
+    match ledger_ddl {
+        Some(ddl) if in_full => write!(
+            f,
+            "\n\nThe first run creates the ledger. A DBA may do that instead, \
+             and grant SELECT, INSERT, UPDATE and DELETE on it:\n  {ddl}"
+        )?,
+        Some(_) => write!(f, "\n\nThe run creates its ledger, one small table, in the source.")?,
+        None => {}
+    }
+    let refusals = if in_full { &findings.refusals[..] } else { &[] };
+    for (title, items) in [("Note", &findings.warnings[..]), ("In the way", refusals)] {
+        if !items.is_empty() {
+            write!(f, "\n\n{title}:\n- {}", items.join("\n- "))?;
+        }
+    }
+    Ok(())
 }

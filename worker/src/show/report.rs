@@ -40,7 +40,7 @@ struct Stayed {
 /// The command that starts such a run, or goes on with it.
 pub fn command_for(job: &str, action: Action) -> String {
     match action {
-        Action::Archive => format!("drumlin run {job}"),
+        Action::Archive | Action::Backfill => format!("drumlin run {job}"),
         Action::Restore => format!("drumlin restore {job} --all"),
     }
 }
@@ -68,7 +68,7 @@ impl Report {
             estimated_rows: progress.estimated_rows,
             tables: tally.rows,
             stayed: tally.stayed.into_iter().map(|(reason, rows)| Stayed { reason, rows }).collect(),
-            reason: progress.fault.as_ref().map(|fault| fault.message.clone()).or(status.retrying.clone()),
+            reason: progress.fault.as_ref().map(|fault| fault.message.clone()).or(status.delay.clone()),
             steps: status.steps.clone(),
             seconds: status.elapsed.as_secs_f64(),
             row_bytes: tally.row_bytes,
@@ -94,7 +94,12 @@ impl fmt::Display for Report {
         };
         let (rate, estimate) =
             (self.rows as f64 / self.seconds.max(0.001), self.estimated_rows.max(self.rows));
-        write!(f, "{}: {}, {} rows {}d", self.job, self.state, HumanCount(self.rows), self.action)?;
+        let (verb, stayed) = match action {
+            Action::Archive => ("archived", "Stayed in the source, with their descendants"),
+            Action::Restore => ("restored", "Stayed in the archive, with their descendants"),
+            Action::Backfill => ("filled", "Not filled"),
+        };
+        write!(f, "{}: {}, {} rows {verb}", self.job, self.state, HumanCount(self.rows))?;
         match state {
             State::Done if self.seconds < 60.0 => write!(f, " in {:.1} seconds", self.seconds)?,
             State::Done => write!(f, " in {}", HumanDuration(Duration::from_secs_f64(self.seconds)))?,
@@ -111,11 +116,7 @@ impl fmt::Display for Report {
         }
         counts(f, &self.tables)?;
         if !self.stayed.is_empty() {
-            write!(
-                f,
-                "\nStayed in the {}, with their descendants:",
-                if action == Action::Archive { "source" } else { "archive" }
-            )?;
+            write!(f, "\n{stayed}:")?;
             counts(f, &self.stayed.iter().map(|stayed| (stayed.reason.clone(), stayed.rows)).collect())?;
         }
         if !self.steps.is_empty() {

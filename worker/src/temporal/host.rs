@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use drumlin_activities::Activities;
-use drumlin_workflows::RunWorkflow;
+use drumlin_activities::{Activities, Backfill, Fetch, Job};
+use drumlin_workflows::{RunWorkflow, TurnWorkflow, api_queue};
 use temporalio_common::worker::WorkerDeploymentOptions;
 use temporalio_sdk::runtime::PollerBehavior;
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
@@ -36,6 +36,15 @@ impl Role {
 pub enum Part {
     Workflow,
     Activities(Activities),
+    /// The turns at the API of this name.
+    Turns(String),
+}
+
+impl Part {
+    /// The turns at the API that the job calls, if it calls one.
+    pub fn turns_of(job: &Job) -> Result<Option<String>> {
+        job.backfill().ok().and_then(Backfill::fetch).map(Fetch::api_name).transpose()
+    }
 }
 
 /// Works until it is told to stop, or the process ends.
@@ -55,7 +64,11 @@ impl Hosted {
 impl Temporal {
     pub fn host(&self, job: &str, part: Part, role: Role) -> Hosted {
         let ((stop, stopped), (end, ended)) = (oneshot::channel(), oneshot::channel());
-        let (client, queue, tokio) = (self.client.clone(), name_of(job), Handle::current());
+        let (client, queue, tokio) = (
+            self.client.clone(),
+            if let Part::Turns(api) = &part { api_queue(api) } else { name_of(job) },
+            Handle::current(),
+        );
         let work = async move || {
             let host = nix::unistd::gethostname()?;
             let options = WorkerOptions::new(queue)
@@ -77,6 +90,7 @@ impl Temporal {
                 .graceful_shutdown_period(Duration::ZERO);
             let options = match part {
                 Part::Workflow => options.register_workflow::<RunWorkflow>()?,
+                Part::Turns(_) => options.register_workflow::<TurnWorkflow>()?,
                 Part::Activities(activities) => options.register_activities(activities),
             };
             let runtime = Runtime::from_current_tokio(Default::default())?;

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use drumlin_proto::{FaultKind, Progress, Pulse, Run, State};
-use drumlin_workflows::{PROGRESS_MEMO, RunWorkflow};
+use drumlin_workflows::{PROGRESS_MEMO, RunWorkflow, TurnWorkflow};
 use temporalio_client::errors::{WorkflowInteractionError, WorkflowStartError};
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::IntoRequest;
@@ -42,14 +42,16 @@ pub struct Status {
     /// Rows moved in segments that are not settled yet.
     pub in_flight: u64,
     pub steps: Vec<String>,
-    /// Why a step is being tried again.
-    pub retrying: Option<String>,
+    /// Rows that a backfill's steps have dealt with, written or not.
+    taken: u64,
+    /// Why a running run makes no progress.
+    pub delay: Option<String>,
     pub elapsed: Duration,
 }
 
 impl Status {
     pub fn rows(&self) -> u64 {
-        self.in_flight + self.progress.tally.as_ref().map_or(0, |tally| tally.total_rows())
+        self.taken.max(self.in_flight + self.progress.tally.as_ref().map_or(0, |tally| tally.total_rows()))
     }
 }
 
@@ -86,21 +88,39 @@ impl Runs {
                 FaultKind::Blocked.because("the run was terminated; the next run settles what it left open"),
             );
         }
-        let pending = if is_open { &raw.pending_activities[..] } else { &[] };
-        let pulses =
-            pending.iter().filter_map(pulse).filter(|pulse| !progress.settled.contains(&pulse.segment));
+        let mut pending = if is_open { raw.pending_activities.clone() } else { Vec::new() };
+        // A backfill's calls are made in a child workflow, its turn at the API.
+        for child in raw.pending_children.iter().filter(|child| is_open && !child.run_id.is_empty()) {
+            let turn = self
+                .client
+                .get_workflow_handle::<TurnWorkflow>(&child.workflow_id)
+                .describe(Default::default())
+                .await;
+            pending.extend(turn.map(|turn| turn.into_raw().pending_activities).unwrap_or_default());
+        }
+        let pulses: Vec<_> = pending
+            .iter()
+            .filter_map(pulse)
+            .filter(|pulse| !progress.settled.contains(&pulse.segment))
+            .collect();
         let waiting = pending.iter().filter(|step| step.state() == PendingActivityState::Scheduled);
+        let retries = waiting.filter_map(|step| {
+            Some(format!("{} is tried again: {}", step_name(step), step.last_failure.as_ref()?.message))
+        });
+        let notes = pulses
+            .iter()
+            .map(|pulse| &pulse.note)
+            .chain([&progress.note])
+            .filter(|note| is_open && !note.is_empty());
+        let delay = retries.chain(notes.cloned()).next();
         let started =
             progress.as_of.parse::<jiff::Timestamp>().ok().map(SystemTime::from).or(description.start_time());
         let ended = description.close_time().filter(|_| !is_open).unwrap_or_else(SystemTime::now);
         Ok(Some(Status {
-            in_flight: pulses.map(|pulse| pulse.moved).sum(),
+            in_flight: pulses.iter().map(|pulse| pulse.moved).sum(),
+            taken: pulses.iter().map(|pulse| pulse.total).max().unwrap_or(0),
             steps: pending.iter().map(step_name).collect(),
-            retrying: waiting
-                .filter_map(|step| {
-                    Some(format!("{}: {}", step_name(step), step.last_failure.as_ref()?.message))
-                })
-                .next(),
+            delay,
             elapsed: started.and_then(|started| ended.duration_since(started).ok()).unwrap_or_default(),
             progress,
             is_open,
@@ -114,8 +134,8 @@ impl Runs {
     /// False if a run is open already.
     pub async fn start(&self, run: Run) -> Result<bool> {
         let mut memo = MemoValues::new();
-        let Run { action, definition, as_of, .. } = run.clone();
-        memo.insert(PROGRESS_MEMO, Progress { action, definition, as_of, ..Progress::default() });
+        let Run { action, definition, as_of, limit, .. } = run.clone();
+        memo.insert(PROGRESS_MEMO, Progress { action, definition, as_of, limit, ..Progress::default() });
         let options = WorkflowStartOptions::new(name_of(&self.job), name_of(&self.job))
             .memo(memo)
             .task_timeout(Duration::from_secs(8))
@@ -165,7 +185,7 @@ impl Runs {
 }
 
 fn step_name(step: &PendingActivityInfo) -> String {
-    step.activity_type.as_ref().map_or("", |kind| kind.name.trim_start_matches("drumlin.")).to_owned()
+    step.activity_type.as_ref().and_then(|kind| kind.name.rsplit('.').next()).unwrap_or_default().to_owned()
 }
 
 fn pulse(step: &PendingActivityInfo) -> Option<Pulse> {

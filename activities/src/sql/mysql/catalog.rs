@@ -169,6 +169,7 @@ impl Catalog for MySql {
             bytes: bytes.parse().unwrap_or_default(),
             refusals,
             insert_triggers: self.triggers(db, name, "INSERT").await?,
+            update_triggers: self.triggers(db, name, "UPDATE").await?,
             ..Facts::default()
         })
     }
@@ -207,6 +208,8 @@ impl Catalog for MySql {
             Purpose::Archive => &["SELECT", "DELETE", "TRIGGER"],
             Purpose::Restore => &["SELECT", "INSERT", "TRIGGER"],
             Purpose::Correct => &["UPDATE"],
+            Purpose::Backfill => &["SELECT", "UPDATE"],
+            Purpose::AddColumn => &["SELECT", "UPDATE", "ALTER"],
             Purpose::Ledger => &["SELECT", "INSERT", "UPDATE", "DELETE"],
             Purpose::CreateLedger => &["CREATE", "SELECT", "INSERT", "UPDATE", "DELETE"],
         };
@@ -223,6 +226,14 @@ impl Catalog for MySql {
             self.quote(user),
             self.quote(host)
         )])
+    }
+
+    async fn self_updating_columns(&self, db: &mut Db, name: &TableName) -> Result<Vec<String>> {
+        let sql = format!(
+            "SELECT column_name FROM information_schema.columns WHERE {} AND LOWER(extra) LIKE '%on update%'",
+            self.is("", name)
+        );
+        Ok(db.records(&sql).await?.concat())
     }
 
     async fn server_refusals(&self, db: &mut Db) -> Result<Vec<String>> {

@@ -7,13 +7,16 @@ mod session;
 
 use std::borrow::Cow;
 
+use std::time::Duration;
+
 use anyhow::Result;
 use async_trait::async_trait;
-use drumlin_proto::{Column, Encoding, Engine, Table};
+use drumlin_proto::{Column, Encoding, Engine, Table, TableName};
 use itertools::Itertools;
 
 use super::dialect::{IDLE_LIMIT_SECONDS, STATEMENT_LIMIT_SECONDS};
 use super::{Db, Dialect, Filter, Lock, Transaction};
+use crate::fault::Setback;
 use crate::value::{float, to_typed};
 
 pub use session::options;
@@ -53,6 +56,8 @@ fn has_empty_member(column: &Column) -> bool {
     members.is_some_and(|members| members.split(',').contains(&"''"))
 }
 
+const LONGEST_WAIT_FOR_A_TABLE: Duration = Duration::from_millis(50);
+
 fn is_unicode(column: &Column) -> bool {
     column.charset.is_empty() || column.charset.starts_with("utf8")
 }
@@ -75,6 +80,17 @@ fn string(charset: &str, bytes: &[u8]) -> String {
             format!("'{text}'")
         }
         _ => format!("_{charset} x'{}'", hex::encode(bytes)),
+    }
+}
+
+impl MySql {
+    /// Makes a DELETE or an UPDATE use the table's key.
+    fn index_hint(&self, alias: &str, table: &Table) -> String {
+        let names = [alias, &table.key_index];
+        match names.iter().any(|name| name.contains("*/")) {
+            true => String::new(),
+            false => format!("/*+ INDEX({}) */ ", names.map(|name| self.quote(name)).join(" ")),
+        }
     }
 }
 
@@ -257,11 +273,7 @@ impl Dialect for MySql {
 
     /// The hint and the limit keep the statement on rows that are already locked, so that it never waits.
     fn delete_statement(&self, table: &Table, filter: &Filter) -> String {
-        let names = [&table.name().name, &table.key_index];
-        let hint = match names.iter().any(|name| name.contains("*/")) {
-            true => String::new(),
-            false => format!("/*+ INDEX({}) */ ", names.map(|name| self.quote(name)).join(" ")),
-        };
+        let hint = self.index_hint(&table.name().name, table);
         format!("DELETE {hint}FROM {} WHERE {} LIMIT {}", self.rows_of(table), filter.sql, filter.values)
     }
 
@@ -286,6 +298,55 @@ impl Dialect for MySql {
         db.execute(&format!("SET SESSION sql_mode = '{mode}', foreign_key_checks = {}", u8::from(!cyclic)))
             .await
             .map(drop)
+    }
+
+    fn update_statement(
+        &self,
+        table: &Table,
+        alias: &str,
+        sets: &str,
+        condition: &str,
+        most: Option<usize>,
+    ) -> String {
+        let (hint, limit) =
+            most.map(|most| (self.index_hint(alias, table), format!(" LIMIT {most}"))).unwrap_or_default();
+        format!(
+            "UPDATE {hint}{} AS {} SET {sets} WHERE {condition}{limit}",
+            self.rows_of(table),
+            self.quote(alias)
+        )
+    }
+
+    async fn before_update(&self, db: &mut Db) -> Result<()> {
+        db.execute("SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')").await.map(drop)
+    }
+
+    fn add_column_statement(&self, table: &TableName, column: &str, sql_type: &str) -> String {
+        format!(
+            "ALTER TABLE {} ADD COLUMN {} {sql_type}, ALGORITHM = INSTANT",
+            self.qualified(table),
+            self.quote(column)
+        )
+    }
+
+    /// MySQL's shortest wait for a table is a second, so a second connection ends the wait sooner.
+    async fn alter_without_waiting(&self, db: &mut Db, statement: &str) -> Result<()> {
+        let mut watcher = Db::connect(&db.source).await?;
+        db.begin(Transaction::Rows).await?;
+        let id = db.number("SELECT CONNECTION_ID()").await?;
+        let mut altering = std::pin::pin!(db.execute(statement));
+        let is_waiting = format!(
+            "SELECT count(*) FROM information_schema.processlist WHERE id = {id} AND state LIKE 'Waiting for table%'"
+        );
+        loop {
+            if let Ok(altered) = tokio::time::timeout(LONGEST_WAIT_FOR_A_TABLE, &mut altering).await {
+                return altered.map(drop);
+            }
+            if watcher.number(&is_waiting).await? > 0 {
+                watcher.execute(&format!("KILL QUERY {id}")).await?;
+                return altering.await.map(drop).map_err(|_| Setback::Locked.into());
+            }
+        }
     }
 
     fn ledger_types(&self) -> (&'static str, &'static str) {

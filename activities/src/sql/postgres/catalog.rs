@@ -216,6 +216,7 @@ impl Catalog for Postgres {
             heirs: table_names(db, &heirs).await?,
             wholes: table_names(db, &wholes).await?,
             insert_triggers: self.triggers(db, &parts, 4, '3').await?,
+            update_triggers: self.triggers(db, &parts, 16, '2').await?,
         })
     }
 
@@ -269,6 +270,7 @@ impl Catalog for Postgres {
             Purpose::Archive => ("USAGE", "SELECT,UPDATE,DELETE"),
             Purpose::Restore => ("USAGE", "SELECT,INSERT"),
             Purpose::Correct => ("USAGE", "UPDATE"),
+            Purpose::Backfill | Purpose::AddColumn => ("USAGE", "SELECT,UPDATE"),
             Purpose::Ledger => ("USAGE", "SELECT,INSERT,UPDATE,DELETE"),
             Purpose::CreateLedger => ("USAGE,CREATE", ""),
         };
@@ -284,6 +286,14 @@ impl Catalog for Postgres {
              HAVING count(*) > 0"
         );
         Ok(db.records(&sql).await?.concat())
+    }
+
+    /// A domain's default and checks are applied to every row.
+    async fn rewrites_table(&self, db: &mut Db, sql_type: &str) -> Result<bool> {
+        Ok(db
+            .text(&format!("SELECT typtype FROM pg_type WHERE oid = {}::regtype", self.text(sql_type)))
+            .await?
+            == "d")
     }
 
     async fn server_refusals(&self, db: &mut Db) -> Result<Vec<String>> {

@@ -150,6 +150,10 @@ impl Dialect for Postgres {
         format!("{reference} = ANY('{{{list}}}'::{element}[])")
     }
 
+    fn null_of(&self, sql_type: &str) -> String {
+        format!("NULL::{sql_type}")
+    }
+
     fn deletes_first(&self) -> bool {
         true
     }

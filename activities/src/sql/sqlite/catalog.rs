@@ -133,6 +133,7 @@ impl Catalog for Sqlite {
                     .then(|| format!("it is a {kind} and no plain table; name a table that holds the rows")),
             ),
             insert_triggers: on("INSERT"),
+            update_triggers: on("UPDATE"),
             // SQLite keeps no statistics unless asked to.
             ..Facts::default()
         })

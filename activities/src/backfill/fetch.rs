@@ -1,0 +1,311 @@
+//! Fetch: one turn at the API. Rows are read just ahead of the calls, and answers are saved twice a second.
+
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use drumlin_proto::{Column, FetchInput, Fetched, Key, KeyRange, Stage, Walk};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::filling::{Filling, is_filling, room, take};
+use super::pool::{Asked, Pool};
+use crate::api::{Caller, Fetch, Input, Question, Throttle};
+use crate::cursor::Cursor;
+use crate::failpoint;
+use crate::fault::{Setback, setback};
+use crate::ledger::Claimed;
+use crate::pacer::weight;
+use crate::rows::Row;
+use crate::sql::{Budget, Db, Transaction, one_of};
+use crate::steps::Attempt;
+use crate::tree::Names;
+
+const SAVE_EVERY: Duration = Duration::from_millis(500);
+/// No call is made when the last save is older than this. That bounds the calls that a crash repeats,
+/// and silences an attempt that has been frozen or replaced.
+const LONGEST_UNSAVED: Duration = Duration::from_millis(1500);
+const READ_AHEAD_SECONDS: f64 = 3.0;
+const LEAST_READ_AHEAD_CALLS: f64 = 50.0;
+const ANSWERS_A_BATCH: usize = 250;
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+const MOST_WINDOW_BYTES: u64 = 16 << 20;
+
+struct Shared {
+    pool: Pool,
+    saved_at: Instant,
+    more_to_come: bool,
+    /// No further call will be made.
+    is_over: bool,
+}
+
+struct Turn<'a> {
+    attempt: &'a Attempt<'a>,
+    filling: &'a Filling<'a>,
+    questioner: Questioner<'a>,
+    shared: Mutex<Shared>,
+}
+
+pub async fn fetch(attempt: &Attempt<'_>, input: FetchInput) -> Result<Fetched> {
+    let (filling, mut db) = Filling::confirmed(attempt).await?;
+    let questioner = Questioner::new(&filling)?;
+    let fetch = questioner.fetch;
+    let claimed = filling.ledger.claim::<Walk>(&mut db, &attempt.run.id).await?;
+    let mut throttle = Throttle::new(fetch.api.rate, input.courtesy.filter(|_| attempt.number == 1));
+    if attempt.number > 1 {
+        throttle.hold(LONGEST_UNSAVED);
+    }
+    let witness = questioner.row_at(&mut db, claimed.value.witness.as_ref()).await?;
+    let pool = Pool::new(throttle, fetch.rows_a_call(), witness);
+    let shared = Mutex::new(Shared { pool, saved_at: Instant::now(), more_to_come: true, is_over: false });
+    let turn = Turn { attempt, filling: &filling, questioner, shared };
+
+    let until = Instant::now() + Duration::from_secs(input.seconds.into());
+    let (denial, is_done) = tokio::try_join!(turn.call(until), turn.read_and_save(&mut db, claimed))?;
+    if let Some(cause) = denial {
+        return Err(turn.questioner.caller.denied(&cause));
+    }
+    let courtesy = turn.shared().pool.throttle.courtesy();
+    Ok(Fetched { courtesy: Some(courtesy), next: if is_done { Stage::Write } else { Stage::Fetch }.into() })
+}
+
+impl Turn<'_> {
+    fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().expect("no panic under this lock")
+    }
+
+    /// Calls until the turn or the rows are at an end. Returns the cause if the API denied a call.
+    async fn call(&self, until: Instant) -> Result<Option<String>> {
+        let (mut calls, mut denial, mut give_up_at) = (FuturesUnordered::new(), None, None);
+        loop {
+            let wake = {
+                let (mut shared, now) = (self.shared(), Instant::now());
+                let is_out_of_rows = !shared.more_to_come && shared.pool.unfinished() == 0;
+                if denial.is_some() || now > until || self.attempt.is_finishing() || is_out_of_rows {
+                    // Calls in flight are paid for, but one that hangs must not hold up the next turn.
+                    let give_up_at = *give_up_at.get_or_insert(now + shared.pool.throttle.latency() * 3);
+                    if calls.is_empty() || now > give_up_at {
+                        shared.is_over = true;
+                        return Ok(denial);
+                    }
+                }
+                let may_call = give_up_at.is_none() && now < shared.saved_at + LONGEST_UNSAVED;
+                let next = shared.pool.throttle.next_call(calls.len()).filter(|_| may_call);
+                let more_to_come = shared.more_to_come;
+                if let Some(call) =
+                    next.filter(|next| *next <= now).and_then(|_| shared.pool.next_call(now, more_to_come))
+                {
+                    calls.push(async move { (self.questioner.caller.call(&call.questions).await, call) });
+                    continue;
+                }
+                next.filter(|next| *next > now).unwrap_or(now + LOOK_EVERY).min(now + SAVE_EVERY / 5)
+            };
+            tokio::select! {
+                Some((outcome, call)) = calls.next() => denial = self.shared().pool.ended(call, outcome).or(denial),
+                () = tokio::time::sleep_until(wake.into()) => {}
+            }
+        }
+    }
+
+    /// Returns whether nothing is left to fetch.
+    async fn read_and_save(&self, db: &mut Db, mut claimed: Claimed<Walk>) -> Result<bool> {
+        let (filling, fetch) = (self.filling, self.questioner.fetch);
+        let read_ahead = (fetch.api.rate.a_second() * READ_AHEAD_SECONDS).max(LEAST_READ_AHEAD_CALLS)
+            as usize
+            * fetch.rows_a_call();
+        let mut cursor = Cursor::new(KeyRange::default()).descending(filling.backfill.newest_first);
+        let mut lease = filling.lease(self.attempt);
+        db.begin(Transaction::Snapshot).await?;
+        let mut rejects = filling.ledger.count_rejects(db).await?;
+        db.commit().await?;
+        filling.check_rejects(rejects, claimed.value.taken_in_all, 0)?;
+        loop {
+            let (is_over, is_due, held, unsaved) = {
+                let Shared { pool, saved_at, is_over, .. } = &*self.shared();
+                (
+                    *is_over,
+                    saved_at.elapsed() > SAVE_EVERY,
+                    pool.unfinished(),
+                    pool.answers.len() + pool.rejects.len(),
+                )
+            };
+            let room = room(&claimed.value, self.attempt.run.limit).saturating_sub((held + unsaved) as u64);
+            let more_to_come = is_filling(&claimed.value) && room > 0;
+            self.shared().more_to_come = more_to_come;
+            if is_over || is_due {
+                lease.keep(db).await?;
+                rejects += self.save(db, &mut claimed).await?;
+                let in_a_row = self.shared().pool.rejects_in_a_row;
+                filling.check_rejects(rejects, claimed.value.taken_in_all, in_a_row)?;
+                if is_over {
+                    return Ok(!more_to_come && held == 0);
+                }
+            } else if more_to_come && held < read_ahead {
+                self.read(db, &mut cursor, &mut claimed.value.todo, room, rejects > 0).await?;
+            } else {
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        }
+    }
+
+    /// Moves one window from `todo` to the pool.
+    async fn read(
+        &self,
+        db: &mut Db,
+        cursor: &mut Cursor,
+        todo: &mut Vec<KeyRange>,
+        room: u64,
+        has_rejects: bool,
+    ) -> Result<()> {
+        let target = &self.filling.target;
+        db.begin(Transaction::Snapshot).await?;
+        cursor.range = todo[0].clone();
+        let mut window = cursor.window(db, target).await?;
+        cursor.narrow_to_matches(db, target, &mut window, room).await?;
+        let mut budget = Budget {
+            bytes: if window.rows == 1 { u64::MAX } else { MOST_WINDOW_BYTES },
+            ..Budget::UNLIMITED
+        };
+        let clause = format!("{} {}", target.roots_in(&window.range)?, target.order_by(""));
+        let mut rows = match self.questioner.read(db, &clause, window.range.after.clone(), &mut budget).await
+        {
+            Err(error) if setback(&error) == Some(&Setback::Overflow) => {
+                cursor.back_off();
+                return Ok(());
+            }
+            rows => rows?,
+        };
+        cursor.record(&window, weight(rows.len(), 0));
+        if has_rejects {
+            let keys = rows.iter().filter_map(|row| row.place.through.clone()).collect_vec();
+            let rejected = self.filling.ledger.rejected_among(db, &keys).await?;
+            rows.retain(|row| row.place.through.as_ref().is_none_or(|key| !rejected.contains(key)));
+        }
+        db.commit().await?;
+        if self.filling.backfill.newest_first {
+            rows.reverse();
+        }
+        todo.splice(..1, cursor.rest_after(&window));
+        let pool = &mut self.shared().pool;
+        for row in rows {
+            let objection = self.questioner.caller.objection(&row.question);
+            pool.add(row, objection);
+        }
+        Ok(())
+    }
+
+    /// Saves what has been answered together with what has not. Returns how many rows were rejected.
+    async fn save(&self, db: &mut Db, claimed: &mut Claimed<Walk>) -> Result<u64> {
+        let (ledger, began) = (&self.filling.ledger, Instant::now());
+        let (answers, rejects, places, note) = {
+            let pool = &mut self.shared().pool;
+            claimed.value.witness = pool.witness_key();
+            let note = pool
+                .throttle
+                .failed_probes()
+                .map(|probes| format!("the API is down ({}); {probes} probes so far", pool.last_failure));
+            (std::mem::take(&mut pool.answers), std::mem::take(&mut pool.rejects), pool.places(), note)
+        };
+        let walk = &mut claimed.value;
+        take(walk, (answers.len() + rejects.len()) as u64);
+        db.begin(Transaction::Ledger).await?;
+        for batch in answers.chunks(ANSWERS_A_BATCH) {
+            walk.batches += 1;
+            ledger.keep_answers(db, walk.batches as i64, batch.to_vec()).await?;
+        }
+        ledger.reject(db, &rejects).await?;
+        let saved =
+            Walk { todo: places.into_iter().chain(walk.todo.iter().cloned()).collect(), ..walk.clone() };
+        ledger.save(db, claimed, &saved).await?;
+        db.commit().await?;
+        failpoint::hit("fetch.saved").await?;
+        self.shared().saved_at = began;
+        self.attempt.show(|pulse| (pulse.total, pulse.note) = (saved.taken, note.unwrap_or_default()));
+        Ok(rejects.len() as u64)
+    }
+}
+
+/// Reads rows as questions for the API.
+pub(super) struct Questioner<'a> {
+    filling: &'a Filling<'a>,
+    pub fetch: &'a Fetch,
+    pub caller: Caller,
+    /// The key, then the inputs, then the targets.
+    pub columns: Vec<Column>,
+}
+
+impl<'a> Questioner<'a> {
+    pub fn new(filling: &'a Filling<'a>) -> Result<Self> {
+        let (fetch, table) =
+            (filling.backfill.fetch().context("the job has no `fetch`")?, &filling.facts.table);
+        let inputs: Vec<_> =
+            fetch.inputs.iter().map(|name| Names::column(table, name).cloned()).try_collect()?;
+        // For a plan's sample, a column that is yet to be added takes any value.
+        let targets = fetch.into.keys().map(|name| table.column(name).cloned().unwrap_or_default()).collect();
+        Ok(Self {
+            filling,
+            fetch,
+            caller: Caller::new(fetch, targets)?,
+            columns: [filling.target.walk_key(), &inputs, &filling.targets].concat(),
+        })
+    }
+
+    /// The row's key, and the hash of all that must not change before its answer is written.
+    pub fn key_and_guard(&self, row: Row<'_>) -> (Key, u128) {
+        let target = &self.filling.target;
+        (target.spell_key(row.cells()), row.split(target.walk_key().len()).1.hash(0))
+    }
+
+    /// `clause` is `FROM …`, in key order from `after`.
+    pub async fn read(
+        &self,
+        db: &mut Db,
+        clause: &str,
+        mut after: Option<Key>,
+        budget: &mut Budget,
+    ) -> Result<Vec<Asked>> {
+        let (target, job) = (&self.filling.target, &self.filling.job.name);
+        let rows = db
+            .read(
+                &format!(
+                    "SELECT {} {clause}",
+                    target.dialect.select_list(&target.selection.alias, &self.columns)
+                ),
+                &self.columns,
+                budget,
+            )
+            .await?;
+        let (key_cells, inputs) = (target.walk_key().len(), self.fetch.inputs.len());
+        let asked = rows.iter().map(|row| {
+            let (key, guard) = self.key_and_guard(row);
+            let cells = row.cells().zip(&self.columns).skip(key_cells).take(inputs);
+            let id = xxh3_128(&[job.as_bytes(), row.split(key_cells + inputs).0.0].concat());
+            let question = Question {
+                inputs: cells.map(|(cell, column)| Some(Input::new(column, cell?))).collect(),
+                id,
+            };
+            Asked {
+                place: KeyRange { after: after.replace(key.clone()), through: Some(key) },
+                question,
+                guard,
+            }
+        });
+        Ok(asked.collect())
+    }
+
+    async fn row_at(&self, db: &mut Db, key: Option<&Key>) -> Result<Option<Asked>> {
+        let (target, keys) = (&self.filling.target, self.filling.key_cells(key.into_iter())?);
+        let alias = &target.selection.alias;
+        let Some(filter) = one_of(target.dialect, alias, target.walk_key(), &keys, false).pop() else {
+            return Ok(None);
+        };
+        db.begin(Transaction::Snapshot).await?;
+        let clause =
+            format!("FROM {} WHERE {}", target.dialect.by_key(target.tree.root(), alias), filter.sql);
+        let row = self.read(db, &clause, None, &mut { Budget::UNLIMITED }).await?.pop();
+        db.commit().await?;
+        Ok(row.filter(|row| self.caller.objection(&row.question).is_none()))
+    }
+}

@@ -1,0 +1,231 @@
+//! Fills rows from SQL: one paced UPDATE a window, committed together with what is left to do.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use drumlin_proto::{KeyRange, Reject, Walk};
+use futures::future::try_join_all;
+use itertools::Itertools;
+use tokio::sync::Mutex;
+
+use super::filling::{Filling, is_filling, room, take};
+use crate::cursor::{Cursor, Window};
+use crate::failpoint;
+use crate::fault::{Setback, setback};
+use crate::ledger::{Claimed, Lease};
+use crate::sql::{Budget, Db, Lock, Transaction, key_range, one_of};
+use crate::steps::Attempt;
+use crate::steps::writers::connections;
+
+/// A step ends after this long, so that the run's progress is recorded.
+pub(super) const LONGEST_STEP: Duration = Duration::from_secs(600);
+/// Bounds the transaction of a window that passes from rows that do not match to rows that do.
+const MOST_SCANNED_ROWS: u64 = 50_000;
+/// Locked rows are put off to the end, until there are this many ranges to remember.
+const MOST_RANGES: usize = 100;
+const WAIT_FOR_LOCK: Duration = Duration::from_millis(100);
+
+struct Shared {
+    /// Its `todo` leaves out the windows in flight.
+    claimed: Claimed<Walk>,
+    in_flight: Vec<KeyRange>,
+    cursor: Cursor,
+    lease: Lease,
+    rejects: u64,
+    rejects_in_a_row: u64,
+    /// A commit failed, so that it is unknown whether its window is still to do.
+    in_doubt: bool,
+}
+
+struct Setter<'a> {
+    attempt: &'a Attempt<'a>,
+    filling: &'a Filling<'a>,
+    assignments: Vec<(&'a str, String)>,
+    shared: Mutex<Shared>,
+}
+
+pub(super) async fn set(
+    attempt: &Attempt<'_>,
+    filling: &Filling<'_>,
+    db: &mut Db,
+    expressions: &BTreeMap<String, String>,
+) -> Result<()> {
+    let claimed = filling.ledger.claim::<Walk>(db, &attempt.run.id).await?;
+    db.begin(Transaction::Snapshot).await?;
+    let rejects = filling.ledger.count_rejects(db).await?;
+    db.commit().await?;
+    let cursor =
+        Cursor::new(KeyRange::default()).up_to(MOST_SCANNED_ROWS).descending(filling.backfill.newest_first);
+    let shared = Shared {
+        claimed,
+        in_flight: Vec::new(),
+        cursor,
+        lease: filling.lease(attempt),
+        rejects,
+        rejects_in_a_row: 0,
+        in_doubt: false,
+    };
+    let setter =
+        Setter { attempt, filling, assignments: assignments(expressions), shared: Mutex::new(shared) };
+    // A trial takes one window at a time, to stop at its limit exactly.
+    let connections = connections(Db::connect(&db.source).await?, attempt.run.limit == 0).await?;
+    try_join_all(connections.into_iter().map(|db| setter.work(db))).await.map(drop)
+}
+
+/// The line break ends a trailing comment.
+pub(super) fn assignments(expressions: &BTreeMap<String, String>) -> Vec<(&str, String)> {
+    expressions.iter().map(|(column, sql)| (column.as_str(), format!("({sql}\n)"))).collect()
+}
+
+impl Setter<'_> {
+    async fn work(&self, mut db: Db) -> Result<()> {
+        let began = Instant::now();
+        db.begin(Transaction::Snapshot).await?;
+        db.dialect.before_update(&mut db).await?;
+        db.commit().await?;
+        while began.elapsed() < LONGEST_STEP {
+            failpoint::hit("backfill.chunk").await?;
+            let turn = self.attempt.turn_to_write(&db).await?;
+            let Some(window) = self.next_window(&mut db).await? else { break };
+            let started = Instant::now();
+            let error = match self.update(&mut db, &window.range).await {
+                Ok((rows, still_matches)) => {
+                    self.commit(&mut db, &window, started, Ok((rows, still_matches))).await?;
+                    turn.end().await;
+                    continue;
+                }
+                Err(error) => error,
+            };
+            db.rollback().await;
+            match setback(&error) {
+                Some(Setback::Conflict(reason)) if window.rows == 1 => {
+                    db.begin(Transaction::Ledger).await?;
+                    self.commit(&mut db, &window, started, Err(reason)).await?;
+                }
+                Some(Setback::Locked | Setback::Conflict(_)) => {
+                    drop(turn);
+                    self.put_back(window).await;
+                }
+                _ => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves the window's transaction open.
+    async fn next_window(&self, db: &mut Db) -> Result<Option<Window>> {
+        let Shared { claimed, in_flight, cursor, lease, rejects, rejects_in_a_row, .. } =
+            &mut *self.shared.lock().await;
+        let (walk, target) = (&mut claimed.value, &self.filling.target);
+        self.filling.check_rejects(*rejects, walk.taken_in_all, *rejects_in_a_row)?;
+        let room = room(walk, self.attempt.run.limit);
+        if !is_filling(walk) || room == 0 {
+            return Ok(None);
+        }
+        lease.keep(db).await?;
+        db.begin(Transaction::Rows).await?;
+        cursor.range = walk.todo[0].clone();
+        let mut window = cursor.window(db, target).await?;
+        cursor.narrow_to_matches(db, target, &mut window, room).await?;
+        walk.todo.splice(..1, cursor.rest_after(&window));
+        in_flight.push(window.range.clone());
+        Ok(Some(window))
+    }
+
+    /// Returns the rows updated, and whether any of them still matches the job.
+    async fn update(&self, db: &mut Db, range: &KeyRange) -> Result<(u64, bool)> {
+        let (filling, target) = (self.filling, &self.filling.target);
+        let (dialect, alias, key) = (target.dialect, &target.selection.alias, target.walk_key());
+        let keys = key_range(dialect, alias, key, range.after.as_ref(), range.through.as_ref())?;
+        let mut updated = 0;
+        if dialect.locks_past_range() {
+            // Such a server would wait for a lock in an UPDATE, so the rows are locked first.
+            let (cells, rows) = (dialect.select_list(alias, key), target.roots_in(range)?);
+            let locked = db
+                .read(&format!("SELECT {cells} {rows}{}", dialect.lock(Lock::SkipLocked, alias)), key, &mut {
+                    Budget::UNLIMITED
+                })
+                .await?;
+            (db.number(&format!("SELECT count(*) {rows}")).await? == locked.len() as u64)
+                .then_some(())
+                .context(Setback::Locked)?;
+            for filter in one_of(dialect, alias, key, &locked, true) {
+                updated +=
+                    db.execute(&filling.update(&self.assignments, &filter.sql, Some(filter.values))).await?;
+            }
+        } else {
+            updated = db
+                .execute(&filling.update(
+                    &self.assignments,
+                    &format!("{keys} AND {}", target.selection.matches),
+                    None,
+                ))
+                .await?;
+        }
+        let is_known =
+            self.shared.lock().await.claimed.value.written.is_some_and(|written| written.still_matches);
+        Ok((updated, is_known || updated > 0 && filling.still_matches(db, &keys).await?))
+    }
+
+    /// Commits one at a time, so that the ledger always lists exactly the windows that have not committed.
+    async fn commit(
+        &self,
+        db: &mut Db,
+        window: &Window,
+        started: Instant,
+        outcome: Result<(u64, bool), &String>,
+    ) -> Result<()> {
+        let shared = &mut *self.shared.lock().await;
+        (!std::mem::replace(&mut shared.in_doubt, true)).then_some(()).context(Setback::Fenced)?;
+        shared.in_flight.retain(|range| *range != window.range);
+        let walk = &mut shared.claimed.value;
+        match outcome {
+            Ok((rows, still_matches)) => {
+                take(walk, rows);
+                let written = walk.written.get_or_insert_default();
+                (written.rows, written.still_matches) =
+                    (written.rows + rows, written.still_matches || still_matches);
+                written.longest_transaction_ms =
+                    written.longest_transaction_ms.max(started.elapsed().as_millis() as u32);
+                shared.rejects_in_a_row *= u64::from(rows == 0);
+            }
+            Err(reason) => {
+                take(walk, 1);
+                self.filling
+                    .ledger
+                    .reject(db, &[Reject { place: Some(window.range.clone()), reason: reason.clone() }])
+                    .await?;
+                (shared.rejects, shared.rejects_in_a_row) = (shared.rejects + 1, shared.rejects_in_a_row + 1);
+            }
+        }
+        let saved =
+            Walk { todo: shared.in_flight.iter().chain(&walk.todo).cloned().collect_vec(), ..walk.clone() };
+        self.filling.ledger.save(db, &shared.claimed, &saved).await?;
+        failpoint::hit("backfill.uncommitted").await?;
+        db.commit().await?;
+        failpoint::hit("backfill.committed").await?;
+        shared.in_doubt = false;
+        shared.cursor.record(window, outcome.map_or(0, |(rows, _)| rows));
+        self.attempt.show(|pulse| (pulse.total, pulse.note) = (saved.taken, String::new()));
+        Ok(())
+    }
+
+    /// Narrows down on the row that is locked or bad.
+    async fn put_back(&self, window: Window) {
+        {
+            let Shared { claimed, in_flight, cursor, .. } = &mut *self.shared.lock().await;
+            in_flight.retain(|range| *range != window.range);
+            let todo = &mut claimed.value.todo;
+            todo.insert(
+                if window.rows == 1 && todo.len() < MOST_RANGES { todo.len() } else { 0 },
+                window.range,
+            );
+            cursor.back_off();
+        }
+        if window.rows == 1 {
+            self.attempt.show(|pulse| pulse.note = "waiting for rows that another session has locked".into());
+            tokio::time::sleep(WAIT_FOR_LOCK).await;
+        }
+    }
+}

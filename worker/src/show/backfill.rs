@@ -1,0 +1,77 @@
+use std::fmt;
+use std::time::Duration;
+
+use drumlin_activities::{BackfillPlan, Rejects};
+use indicatif::{HumanCount, HumanDuration};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::{columns, counts, plan};
+
+#[derive(Serialize)]
+pub struct BackfillPlanView<'a> {
+    pub job: &'a str,
+    #[serde(flatten)]
+    pub plan: &'a BackfillPlan,
+    /// Before a run, refusals come as its error.
+    #[serde(skip)]
+    pub in_full: bool,
+}
+
+impl fmt::Display for BackfillPlanView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { job, plan, in_full } = self;
+        write!(f, "{job}: fill about {} rows of {}", HumanCount(plan.estimated_rows), plan.table)?;
+        let time = match plan.days {
+            days @ 2.0.. => format!("{days:.1} days"),
+            days => HumanDuration(Duration::from_secs_f64(days * 86_400.0)).to_string(),
+        };
+        let calls = (plan.calls > 0).then(|| ("calls", HumanCount(plan.calls).to_string()));
+        let facts = [
+            ("in", plan.source.clone()),
+            ("where", plan.condition.clone()),
+            ("with", plan.fill.clone()),
+            ("index", plan.index.clone()),
+        ];
+        let facts =
+            facts.into_iter().chain(calls).chain([("time", format!("{time}, bound by {}", plan.bound))]);
+        columns(f, facts.map(|(name, fact)| vec![name.to_owned(), fact]), &[])?;
+        if !plan.sql.is_empty() {
+            write!(f, "\n\nIt runs:\n  {}", plan.sql.join("\n  "))?;
+        }
+        if !plan.sample.is_empty() {
+            write!(f, "\n\nA sample, which was not written:")?;
+            let lines = plan.sample.iter().map(|row| {
+                let values =
+                    row.values.iter().map(|(column, value)| format!("{column} = {value}")).join(", ");
+                vec![
+                    row.key.join(", "),
+                    row.reject.as_ref().map_or(values, |reason| format!("rejected: {reason}")),
+                ]
+            });
+            columns(f, lines, &[])?;
+        }
+        plan::closing(f, plan.ledger_ddl.as_deref(), &plan.findings, *in_full)
+    }
+}
+
+#[derive(Serialize)]
+pub struct RejectsView<'a> {
+    pub job: &'a str,
+    #[serde(flatten)]
+    pub rejects: &'a Rejects,
+}
+
+impl fmt::Display for RejectsView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { job, rejects: Rejects { total, reasons, rejects } } = self;
+        write!(f, "{job}: {} rejected rows", HumanCount(*total))?;
+        counts(f, reasons)?;
+        if !rejects.is_empty() {
+            write!(f, "\n\n{} of them, by key:", rejects.len())?;
+            columns(f, rejects.iter().map(|row| vec![row.key.join(", "), row.reason.clone()]), &[])?;
+            write!(f, "\n\nTo try them again: drumlin rejects {job} --retry")?;
+        }
+        Ok(())
+    }
+}
