@@ -1,6 +1,7 @@
 //! Drives the `drumlin` binary from outside, against real servers. It shares no code with the product, so
 //! that a mistake there cannot hide itself here.
 
+mod api;
 mod connection;
 mod database;
 mod engine;
@@ -16,6 +17,7 @@ mod snapshot;
 mod store;
 mod support;
 
+pub use api::{Api, Behaviour, Call, Quirk};
 pub use connection::{Connection, Row};
 pub use database::Database;
 pub use engine::Engine;

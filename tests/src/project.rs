@@ -72,7 +72,16 @@ impl Project {
 
     /// A command such as `run JOB --yes`, in which `JOB` stands for this project's job. It gets `--json`.
     pub fn drumlin(&self, arguments: &str) -> Invocation {
-        let mut command = Command::new(binary());
+        self.invoke(binary(), arguments)
+    }
+
+    /// The same for one of the `drumlin` crate's examples.
+    pub fn example(&self, name: &str, arguments: &str) -> Invocation {
+        self.invoke(binary().with_file_name("examples").join(name), arguments)
+    }
+
+    fn invoke(&self, program: PathBuf, arguments: &str) -> Invocation {
+        let mut command = Command::new(program);
         command.args(arguments.split_whitespace().map(|word| if word == "JOB" { &self.job } else { word }));
         // The developer's own AWS and Temporal profiles must not reach the command.
         let inherited = ["PATH", "TMPDIR", "RUST_LOG", "RUST_BACKTRACE"];

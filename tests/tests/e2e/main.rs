@@ -26,6 +26,11 @@ macro_rules! on_both_servers {
 }
 
 mod archive;
+mod backfill_api;
+mod backfill_crashes;
+mod backfill_fetch;
+mod backfill_rejects;
+mod backfill_set;
 mod checker;
 mod control;
 mod crashes;

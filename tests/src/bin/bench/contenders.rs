@@ -20,7 +20,7 @@ pub struct Contender {
     pub rows: fn(&Tree) -> u64,
 }
 
-const DRUMLIN: &str = "drumlin";
+pub const DRUMLIN: &str = "drumlin";
 
 pub const ARCHIVE: Contender = Contender::new(DRUMLIN, archive);
 pub const NOTHING_TO_DO: Contender = Contender { name: DRUMLIN, run: nothing_to_do, rows: |_| 0 };
@@ -55,7 +55,7 @@ fn nothing_to_do(database: &Database, tree: &Tree) -> Result<Sample> {
     time_run(&project, 0)
 }
 
-fn time_run(project: &Project, rows: u64) -> Result<Sample> {
+pub fn time_run(project: &Project, rows: u64) -> Result<Sample> {
     let outcome = project.run().without_time_limit().exits(0)?;
     let report: Report = outcome.json()?;
     ensure!(report.rows == rows, "expected {rows} rows to move: {report:?}");
@@ -132,31 +132,44 @@ fn tree_script(database: &Database, tree: &Tree) -> Result<Sample> {
 fn bare_delete(database: &Database, tree: &Tree) -> Result<Sample> {
     const ROWS_PER_TRANSACTION: u64 = 10_000;
     let step = (ROWS_PER_TRANSACTION * tree.old_roots() / tree.old_rows()).max(1);
+    let delete = |roots: Range<u64>| {
+        let leaves_first = tree.tables.iter().rev();
+        leaves_first
+            .map(|table| format!("DELETE FROM {} WHERE {};", table.name, table.keys_of(roots.clone())))
+            .collect()
+    };
+    on_two_connections(tree.old_roots(), |half| by_key_range(database, half, step, delete))
+}
+
+/// Runs the statements for each `step` of the roots in a transaction of their own.
+pub fn by_key_range(
+    database: &Database,
+    mut roots: Range<u64>,
+    step: u64,
+    statements: impl Fn(Range<u64>) -> String,
+) -> Result<Option<Duration>> {
     let begin = match database.engine {
-        // At this level InnoDB locks no gaps, so the two connections do not block each other.
+        // At this level InnoDB locks no gaps, so two connections do not block each other.
         Engine::MySql => "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN",
         _ => "BEGIN",
     };
-    let delete = |mut roots: Range<u64>| {
-        transactions(database, |connection| {
-            let batch = roots.start..roots.end.min(roots.start + step);
-            roots.start = batch.end;
-            connection.execute(begin)?;
-            for table in tree.tables.iter().rev() {
-                connection.execute(&format!(
-                    "DELETE FROM {} WHERE {}",
-                    table.name,
-                    table.keys_of(batch.clone())
-                ))?;
-            }
-            connection.execute("COMMIT").map(|_| !roots.is_empty())
-        })
-    };
-    let middle = tree.old_roots() / 2;
+    transactions(database, |connection| {
+        let batch = roots.start..roots.end.min(roots.start + step);
+        roots.start = batch.end;
+        connection.execute(begin)?;
+        connection.execute(&statements(batch))?;
+        connection.execute("COMMIT").map(|_| !roots.is_empty())
+    })
+}
+
+pub fn on_two_connections(
+    roots: u64,
+    work: impl Fn(Range<u64>) -> Result<Option<Duration>> + Sync,
+) -> Result<Sample> {
     timed(|| {
         std::thread::scope(|scope| {
-            let upper = scope.spawn(|| delete(middle..tree.old_roots()));
-            Ok(delete(0..middle)?.max(upper.join().expect("deleting does not panic")?))
+            let upper = scope.spawn(|| work(roots / 2..roots));
+            Ok(work(0..roots / 2)?.max(upper.join().expect("the work does not panic")?))
         })
     })
 }
@@ -171,7 +184,7 @@ fn ensure_kept(rows: u64, tree: &Tree) -> Result<()> {
 }
 
 /// Times a peer, which returns its longest transaction if it can tell.
-fn timed(peer: impl FnOnce() -> Result<Option<Duration>>) -> Result<Sample> {
+pub fn timed(peer: impl FnOnce() -> Result<Option<Duration>>) -> Result<Sample> {
     let started = Instant::now();
     let longest_transaction = peer()?;
     Ok(Sample { elapsed: started.elapsed(), longest_transaction, peak_memory: None })

@@ -1,5 +1,7 @@
 //! Measures Drumlin beside its peers. `scripts/bench` runs this on a release build, beside its servers.
 
+mod allowance;
+mod backfills;
 mod contenders;
 mod results;
 mod workloads;
@@ -40,14 +42,19 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let named = |name: &str| options.names.is_empty() || options.names.iter().any(|part| name.contains(part));
     let chosen: Vec<_> = WORKLOADS.iter().filter(|workload| named(workload.name)).collect();
-    let known: Vec<_> = WORKLOADS.iter().map(|workload| workload.name).collect();
-    ensure!(!chosen.is_empty(), "no such workload; there are {}", known.join(", "));
+    let known: Vec<_> = WORKLOADS.iter().map(|workload| workload.name).chain([allowance::NAME]).collect();
+    ensure!(known.iter().any(|name| named(name)), "no such workload; there are {}", known.join(", "));
 
-    let mut table = results::HEADING.to_owned();
+    let mut table = String::new();
     for workload in chosen {
         table += &results::lines(workload.name, &measure(workload, &options)?);
     }
-    print!("{table}");
+    if !table.is_empty() {
+        println!("{}{table}", results::HEADING);
+    }
+    if named(allowance::NAME) {
+        print!("{}", allowance::measure()?);
+    }
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use anyhow::Result;
 use drumlin_tests::fixtures::Tree;
 use drumlin_tests::{Database, Engine};
 
+use crate::backfills;
 use crate::contenders::{
     ARCHIVE, BARE_DELETE, COPY_THEN_DELETE, Contender, NOTHING_TO_DO, PT_ARCHIVER, TREE_SCRIPT,
 };
@@ -31,6 +32,8 @@ pub const WORKLOADS: &[Workload] = &[
     removing("archive-tree-postgres", Engine::Postgres, Tree::orders, &[ARCHIVE, TREE_SCRIPT, BARE_DELETE]),
     removing("archive-twenty-mysql", Engine::MySql, Tree::twenty_tables, &[ARCHIVE, BARE_DELETE]),
     removing("archive-twenty-postgres", Engine::Postgres, Tree::twenty_tables, &[ARCHIVE, BARE_DELETE]),
+    filling("backfill-sql-mysql", Engine::MySql),
+    filling("backfill-sql-postgres", Engine::Postgres),
     removing("idle-mysql", Engine::MySql, Tree::flat, &[NOTHING_TO_DO]),
     removing("idle-postgres", Engine::Postgres, Tree::flat, &[NOTHING_TO_DO]),
 ];
@@ -43,6 +46,10 @@ const fn removing(
     contenders: &'static [Contender],
 ) -> Workload {
     Workload { name, engine, tree, contenders, check: Tree::check_only_young_remain }
+}
+
+const fn filling(name: &'static str, engine: Engine) -> Workload {
+    Workload { name, engine, tree: Tree::flat, contenders: backfills::CONTENDERS, check: backfills::check }
 }
 
 impl Workload {
