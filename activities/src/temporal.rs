@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use drumlin_proto::{
     Claim, ClaimInput, Copied, CopyInput, Discovery, Fault, FaultKind, FetchInput, Fetched, Filled, Outcome,
@@ -209,8 +209,10 @@ async fn run<T>(
     cancelled: impl Future<Output = ()>,
 ) -> Result<T, ActivityError> {
     let heartbeats = async {
+        let began = Instant::now();
         loop {
-            tokio::time::sleep(heartbeat_every).await;
+            // A step learns of its cancellation from a heartbeat, so a short one has them often.
+            tokio::time::sleep((began.elapsed() / 10).clamp(HEARTBEAT_EVERY, heartbeat_every)).await;
             let pulse = attempt.pulse.lock().expect("no panic under this lock").clone();
             ctx.record_heartbeat(pulse).await.ok();
         }

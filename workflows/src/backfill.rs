@@ -7,10 +7,13 @@ use temporalio_workflow::{ChildWorkflowOptions, ChildWorkflowStartError, TimerOp
 
 use crate::run::{Context, RunContext, RunWorkflow};
 use crate::steps::{Stop, VerifyFillStep, WriteStep, lingering, work};
-use crate::turn::{SHARED_TURN, TurnWorkflow, api_queue};
+use crate::turn::{TurnWorkflow, api_queue};
 
 /// How long a run that was handed the turn has to take it.
 const HEAD_START: Duration = Duration::from_secs(2);
+
+/// The queue is lost with a run that is terminated, so a run in it asks again this often.
+const ASK_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) async fn backfill(ctx: &Context, api: &str) -> Result<bool, Stop> {
     let run = ctx.state(|run| Some(run.input.clone()));
@@ -41,7 +44,7 @@ fn record(ctx: &Context, filled: Filled) -> Stage {
 /// Takes one turn at the API and writes its answers as they come, or else waits for the turn.
 async fn fetch_and_write(ctx: &Context, api: &str) -> Result<Stage, Stop> {
     let (run, baton, interrupt) =
-        ctx.state(|run| (Some(run.input.clone()), run.checkpoint.baton.clone(), run.interrupt.clone()));
+        ctx.state_mut(|run| (Some(run.input.clone()), run.checkpoint.baton.take(), run.interrupt.clone()));
     let input = TurnInput { run: run.clone(), task_queue: ctx.task_queue().to_owned(), baton };
     let options = ChildWorkflowOptions::builder()
         .workflow_id(api_queue(api))
@@ -87,11 +90,14 @@ async fn wait_for_turn(ctx: &Context, api: &str) -> Stage {
     });
     ctx.publish();
     let holder = ctx.external_workflow(api_queue(api), None);
-    let is_queued =
-        holder.signal(TurnWorkflow::wait, ctx.workflow_id().to_owned(), Default::default()).await.is_ok();
-    // The queue can be lost with a run that dies, so no wait is for ever.
-    let patience = if is_queued { SHARED_TURN + HEAD_START * 5 } else { HEAD_START };
-    ctx.timer(TimerOptions::builder(patience).cancellation_token(nudge).build()).await;
+    let mut is_queued = true;
+    while is_queued && !nudge.is_cancelled() && !ctx.should_yield() {
+        is_queued =
+            holder.signal(TurnWorkflow::wait, ctx.workflow_id().to_owned(), Default::default()).await.is_ok();
+        // A terminated run's calls go on until its next heartbeat.
+        let patience = if is_queued { ASK_EVERY } else { HEAD_START };
+        ctx.timer(TimerOptions::builder(patience).cancellation_token(nudge.clone()).build()).await;
+    }
     ctx.state_mut(|run| run.progress.note.clear());
     ctx.publish();
     Stage::Fetch
@@ -100,11 +106,15 @@ async fn wait_for_turn(ctx: &Context, api: &str) -> Stage {
 /// Gives the turn to the first run in the queue that is still there.
 async fn hand_over(ctx: &Context, mut baton: Baton) {
     baton.waiting.retain(|run| run != ctx.workflow_id());
-    ctx.state_mut(|run| run.checkpoint.baton = Some(Baton { courtesy: baton.courtesy, waiting: Vec::new() }));
+
     while !baton.waiting.is_empty() {
         let next = ctx.external_workflow(baton.waiting.remove(0), None);
         if next.signal(RunWorkflow::your_turn, baton.clone(), Default::default()).await.is_ok() {
             return ctx.sleep(HEAD_START).await;
         }
     }
+    // Over a pause, another run may call; only a request to stay away outlasts that.
+    let must_wait =
+        baton.courtesy.is_some_and(|courtesy| u128::from(courtesy.wait_ms) > HEAD_START.as_millis());
+    ctx.state_mut(|run| run.checkpoint.baton = (must_wait || !run.interrupt.is_cancelled()).then_some(baton));
 }

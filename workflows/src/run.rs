@@ -170,7 +170,8 @@ async fn spell(ctx: &Context) {
     if !done && !ctx.state(|run| run.interrupt.is_cancelled()) && running {
         return; // Only the history is full; the run keeps its tables.
     }
-    let released = clean_up(ctx, steps::ReleaseStep, ctx.state(|run| run.input.clone()), "the tables").await;
+    let input = ctx.state(|run| Run { is_done: done, ..run.input.clone() });
+    let released = clean_up(ctx, steps::ReleaseStep, input, "the tables").await;
     let released =
         released.map(|recovered| ctx.record(None, recovered)).map_err(|stop| ctx.stop(stop)).is_ok();
     let cancelled = ctx.cancellation_token().is_cancelled();
@@ -199,6 +200,7 @@ async fn discover_and_work(ctx: &Context) -> Result<bool, Stop> {
             checkpoint.todo = found.stretches;
             run.progress.estimated_rows = found.estimated_rows;
             run.input.definition = found.definition;
+            run.input.afresh = false;
         }
         if checkpoint.tables.is_empty() {
             checkpoint.tables = found.tables;

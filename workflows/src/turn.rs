@@ -14,7 +14,7 @@ use crate::steps::{FetchStep, Stop, lingering};
 
 const LONGEST_TURN_SECONDS: u32 = 3600;
 /// Where another run waits. Long enough that handing over costs a fraction of a percent of the rate.
-pub(crate) const SHARED_TURN: Duration = Duration::from_secs(120);
+const SHARED_TURN: Duration = Duration::from_secs(120);
 
 /// An API's workflow id, and the task queue of its turns. Every worker that calls the API polls it,
 /// so that a turn can end even if its own run's workers are gone.
@@ -39,7 +39,7 @@ impl TurnWorkflow {
     pub async fn run(ctx: &mut WorkflowContext<Self>) -> WorkflowResult<Turn> {
         let (finish, began) = (ctx.cancellation_token().child_token(), ctx.workflow_time());
         let (TurnInput { run, task_queue, .. }, courtesy) =
-            ctx.state(|turn| (turn.input.clone(), turn.baton.courtesy));
+            ctx.state_mut(|turn| (turn.input.clone(), turn.baton.courtesy.take()));
         let fetch = async {
             let mut options = lingering("calls", finish.clone());
             options.task_queue = Some(task_queue);

@@ -31,8 +31,7 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
 impl Filling<'_> {
     /// Whether a new run goes on with `walk`. Starting again would fill its rows a second time.
     pub(super) async fn goes_on_with(&self, db: &mut Db, walk: &Walk) -> Result<bool> {
-        let is_unfinished =
-            walk.pass() != Pass::Finished || !self.ledger.marked_rejects(db, 1).await?.is_empty();
+        let is_unfinished = !walk.is_closed || !self.ledger.marked_rejects(db, 1).await?.is_empty();
         Ok(walk.definition == self.job.definition()? && is_unfinished)
     }
 
@@ -46,7 +45,9 @@ impl Filling<'_> {
                 Written { still_matches: self.written(db, &walk).await?.still_matches, ..Written::default() };
             if attempt.run.afresh || !self.goes_on_with(db, &walk).await? {
                 self.ledger.forget_answers_and_rejects(db).await?;
-                walk = Walk { definition: self.job.definition()?, ..Walk::default() };
+                let definition = self.job.definition()?;
+                let witness = walk.witness.filter(|_| walk.definition == definition);
+                walk = Walk { definition, witness, ..Walk::default() };
                 written.still_matches = !self.filling_unmatches();
             }
             match walk.pass() {
@@ -63,6 +64,7 @@ impl Filling<'_> {
             walk = Walk {
                 run: attempt.run.id.clone(),
                 taken: 0,
+                is_closed: false,
                 taken_before_catch_up: None,
                 written: Some(written),
                 ..walk
@@ -81,10 +83,12 @@ pub async fn release(attempt: &Attempt<'_>) -> Result<Tally> {
         return Ok(Tally::default());
     }
     db.begin(Transaction::Ledger).await?;
-    let (walk, written) =
-        (ledger.shut_out::<Walk>(&mut db).await?.value, ledger.shut_out::<Written>(&mut db).await?.value);
+    let claimed = ledger.shut_out::<Walk>(&mut db).await?;
+    let (mut walk, written) = (claimed.value.clone(), ledger.shut_out::<Written>(&mut db).await?.value);
     let mut tally = Tally::default();
     if walk.run == attempt.run.id {
+        walk.is_closed = attempt.run.is_done && walk.pass() == Pass::Finished;
+        ledger.save(&mut db, &claimed, &walk).await?;
         db.commit().await?;
         let rows = written.rows + walk.written.unwrap_or_default().rows;
         add_counts(&mut tally.rows, [(attempt.job.table.clone(), rows)]);

@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use drumlin_proto::{Column, FetchInput, Fetched, Key, KeyRange, Stage, Walk};
+use drumlin_proto::{Column, FetchInput, Fetched, Key, KeyRange, Stage, Walk, Written};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use itertools::Itertools;
@@ -30,6 +30,8 @@ const LONGEST_UNSAVED: Duration = Duration::from_millis(1500);
 const READ_AHEAD_SECONDS: f64 = 3.0;
 const LEAST_READ_AHEAD_CALLS: f64 = 50.0;
 const ANSWERS_A_BATCH: usize = 250;
+/// Calls stop while this many batches wait to be written, so that the ledger never becomes a queue.
+const MOST_UNWRITTEN_BATCHES: u64 = 60;
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 const MOST_WINDOW_BYTES: u64 = 16 << 20;
 
@@ -53,8 +55,10 @@ pub async fn fetch(attempt: &Attempt<'_>, input: FetchInput) -> Result<Fetched> 
     let questioner = Questioner::new(&filling)?;
     let fetch = questioner.fetch;
     let claimed = filling.ledger.claim::<Walk>(&mut db, &attempt.run.id).await?;
-    let mut throttle = Throttle::new(fetch.api.rate, input.courtesy.filter(|_| attempt.number == 1));
-    if attempt.number > 1 {
+    let courtesy = input.courtesy.filter(|_| attempt.number == 1);
+    let mut throttle = Throttle::new(fetch.api.rate, courtesy);
+    // The last caller has not said that it stopped.
+    if courtesy.is_none() {
         throttle.hold(LONGEST_UNSAVED);
     }
     let witness = questioner.row_at(&mut db, claimed.value.witness.as_ref()).await?;
@@ -119,8 +123,10 @@ impl Turn<'_> {
         let mut lease = filling.lease(self.attempt);
         db.begin(Transaction::Snapshot).await?;
         let mut rejects = filling.ledger.count_rejects(db).await?;
+        let mut refused = filling.ledger.peek::<Written>(db).await?.rejected;
         db.commit().await?;
-        filling.check_rejects(rejects, claimed.value.taken_in_all, 0)?;
+        filling.check_rejects(rejects, &claimed.value)?;
+        self.shared().pool.rejects_in_a_row = claimed.value.rejects_in_a_row.min(rejects);
         loop {
             let (is_over, is_due, held, unsaved) = {
                 let Shared { pool, saved_at, is_over, .. } = &*self.shared();
@@ -137,8 +143,9 @@ impl Turn<'_> {
             if is_over || is_due {
                 lease.keep(db).await?;
                 rejects += self.save(db, &mut claimed).await?;
-                let in_a_row = self.shared().pool.rejects_in_a_row;
-                filling.check_rejects(rejects, claimed.value.taken_in_all, in_a_row)?;
+                let refused_before = std::mem::replace(&mut refused, self.heed_the_writer(db).await?);
+                rejects += refused.saturating_sub(refused_before);
+                filling.check_rejects(rejects, &claimed.value)?;
                 if is_over {
                     return Ok(!more_to_come && held == 0);
                 }
@@ -148,6 +155,19 @@ impl Turn<'_> {
                 tokio::time::sleep(LOOK_EVERY).await;
             }
         }
+    }
+
+    /// Holds the calls while writing lags. Returns how many answers the database has refused.
+    async fn heed_the_writer(&self, db: &mut Db) -> Result<u64> {
+        let ledger = &self.filling.ledger;
+        db.begin(Transaction::Snapshot).await?;
+        let (unwritten, written) = (ledger.count_batches(db).await?, ledger.peek::<Written>(db).await?);
+        db.commit().await?;
+        if unwritten > MOST_UNWRITTEN_BATCHES {
+            self.shared().pool.throttle.hold(LONGEST_UNSAVED);
+            self.attempt.show(|pulse| pulse.note = "waiting for answers to be written".into());
+        }
+        Ok(written.rejected)
     }
 
     /// Moves one window from `todo` to the pool.
@@ -202,6 +222,7 @@ impl Turn<'_> {
         let (answers, rejects, places, note) = {
             let pool = &mut self.shared().pool;
             claimed.value.witness = pool.witness_key();
+            claimed.value.rejects_in_a_row = pool.rejects_in_a_row;
             let note = pool
                 .throttle
                 .failed_probes()

@@ -152,7 +152,8 @@ impl<'a> Filling<'a> {
     }
 
     /// Stops the run for a person if so many rejects point to something other than the rows.
-    pub fn check_rejects(&self, rejects: u64, taken: u64, in_a_row: u64) -> Result<()> {
+    pub fn check_rejects(&self, rejects: u64, walk: &Walk) -> Result<()> {
+        let (taken, in_a_row) = (walk.taken_in_all, walk.rejects_in_a_row.min(rejects));
         let too_many = self.backfill.max_rejects.map_or(
             rejects > FEW_REJECTS.max(taken * MOST_REJECTED_PERCENT / 100)
                 || in_a_row > MOST_REJECTS_IN_A_ROW,
@@ -202,6 +203,9 @@ impl<'a> Filling<'a> {
             &mut tally.stayed,
             Counts::from([(rejected, rejects), (left.to_owned(), walk.matching.saturating_sub(rejects))]),
         );
+        // Otherwise the catch-up takes these rows again.
+        let outdated = if written.still_matches { written.outdated } else { 0 };
+        add_counts(&mut tally.stayed, [("changed while the API was being asked".to_owned(), outdated)]);
         Ok(Filled { tally: Some(tally), next: next.into() })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{Engine, KeyRange, Pass, Walk};
+use drumlin_proto::{Engine, KeyRange, Walk};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -203,8 +203,13 @@ impl Filling<'_> {
                 plan.estimated_rows = plan.estimated_rows.saturating_sub(taken);
             }
         } else if taken > 0 && self.backfill.builds_on_itself() {
-            let how = if walk.pass() == Pass::Finished { "has finished" } else { "was defined otherwise" };
-            warnings.push(format!("an earlier run, which {how}, filled {taken} rows; this one starts from the first row and may change them again"));
+            let risk = format!("filled {taken} rows, which a run from the first row may change again");
+            match walk.is_closed {
+                true => warnings.push(format!("an earlier run has finished; it {risk}")),
+                false => plan.findings.refusals.push(format!(
+                    "the job has changed since an unfinished run {risk}; change it back, or use --restart"
+                )),
+            }
         }
         Ok(())
     }

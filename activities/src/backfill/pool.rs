@@ -52,6 +52,7 @@ pub(super) struct Pool {
     pub witness: Option<Asked>,
     /// The witness has shown an outage to be only bad rows, so it may do so again.
     rows_are_suspect: bool,
+    is_asking_witness: bool,
     pub answers: Vec<Answer>,
     pub rejects: Vec<Reject>,
     pub rejects_in_a_row: u64,
@@ -71,6 +72,7 @@ impl Pool {
             answered_calls: 0,
             witness,
             rows_are_suspect: false,
+            is_asking_witness: false,
             answers,
             rejects,
             rejects_in_a_row: 0,
@@ -120,22 +122,32 @@ impl Pool {
     /// The next call, if there is anything to ask. With `more_to_come`, a batch waits until it is full.
     pub fn next_call(&mut self, now: Instant, more_to_come: bool) -> Option<Call> {
         let probes = self.throttle.failed_probes();
-        let ask_witness = probes.is_some_and(|probes| match (self.rows_are_suspect, self.fresh.is_empty()) {
-            (true, _) => probes % 4 == 0,
-            (false, true) => probes % 2 == 1,
-            (false, false) => probes % 12 == 11,
-        });
-        let (rows, questions) =
-            match self.witness.as_ref().filter(|_| ask_witness && !self.unfinished.is_empty()) {
-                Some(witness) => (Vec::new(), vec![witness.question.clone()]),
-                None => {
-                    let rows = self.next_rows(now, probes.is_some(), more_to_come)?;
-                    let questions = rows.iter().map(|row| row.asked.question.clone()).collect();
-                    (rows, questions)
-                }
-            };
+        let (rows, questions) = match self.witness.as_ref().filter(|_| self.needs_witness(now)) {
+            Some(_) if self.is_asking_witness => return None,
+            Some(witness) => (Vec::new(), vec![witness.question.clone()]),
+            None => {
+                let rows = self.next_rows(now, probes.is_some(), more_to_come)?;
+                let questions = rows.iter().map(|row| row.asked.question.clone()).collect();
+                (rows, questions)
+            }
+        };
+        self.is_asking_witness |= rows.is_empty();
         self.throttle.called(now);
         Some(Call { questions, rows, is_probe: probes.is_some(), began: now })
+    }
+
+    /// Whether only a row that is known to be good can tell bad rows from an outage.
+    fn needs_witness(&self, now: Instant) -> bool {
+        let due = self.failed.iter().find(|row| row.due <= now);
+        match self.throttle.failed_probes() {
+            _ if self.unfinished.is_empty() => false,
+            None => {
+                self.fresh.is_empty() && due.is_some_and(|row| row.failed_at == Some(self.answered_calls))
+            }
+            Some(probes) if self.rows_are_suspect => probes % 4 == 0,
+            Some(probes) if self.fresh.is_empty() => probes % 2 == 1,
+            Some(probes) => probes % 8 == 3,
+        }
     }
 
     /// Rows that are due again go first, except that each probe takes a row that has not been tried.
@@ -149,7 +161,8 @@ impl Pool {
             return Some(self.failed.drain(first..first + alike).collect());
         }
         let count = self.fresh.len().min(self.rows_a_call);
-        (count == self.rows_a_call || count > 0 && !more_to_come).then(|| self.fresh.drain(..count).collect())
+        (count == self.rows_a_call || count > 0 && (is_probe || !more_to_come))
+            .then(|| self.fresh.drain(..count).collect())
     }
 
     /// Returns the cause if the run must wait for a person.
@@ -158,6 +171,7 @@ impl Pool {
         Call { rows, is_probe, began, .. }: Call,
         outcome: Result<Vec<Verdict>, CallError>,
     ) -> Option<String> {
+        self.is_asking_witness &= !rows.is_empty();
         if matches!(outcome, Ok(_) | Err(CallError::Rejected(_))) {
             self.answered_calls += 1;
             self.rows_are_suspect = rows.is_empty() || self.rows_are_suspect && !is_probe;
@@ -178,7 +192,11 @@ impl Pool {
             }
             Err(CallError::Failed(reason, retry_after)) => {
                 let is_repeat = rows.iter().any(|row| row.failed_at == Some(self.answered_calls));
-                self.throttle.failed(is_probe, is_repeat && self.fresh.is_empty(), retry_after);
+                self.throttle.failed(
+                    is_probe,
+                    is_repeat && self.fresh.is_empty() || rows.is_empty(),
+                    retry_after,
+                );
                 let count = rows.len();
                 rows.into_iter().for_each(|row| self.retry(row, count, &reason, is_probe));
                 self.last_failure = reason;
@@ -217,5 +235,22 @@ impl Pool {
                 self.rejects_in_a_row += 1;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_is_probed_with_rows_too_few_for_a_batch() {
+        let outage = drumlin_proto::Courtesy { failed_probes: 1, ..Default::default() };
+        let mut pool = Pool::new(Throttle::new("10/s".parse().unwrap(), Some(outage)), 100, None);
+        pool.add(
+            Asked { place: KeyRange::default(), question: Question { inputs: Vec::new(), id: 0 }, guard: 0 },
+            None,
+        );
+
+        assert_eq!(pool.next_call(Instant::now(), true).map(|probe| probe.questions.len()), Some(1));
     }
 }

@@ -33,7 +33,7 @@ struct Shared {
     cursor: Cursor,
     lease: Lease,
     rejects: u64,
-    rejects_in_a_row: u64,
+
     /// A commit failed, so that it is unknown whether its window is still to do.
     in_doubt: bool,
 }
@@ -63,7 +63,7 @@ pub(super) async fn set(
         cursor,
         lease: filling.lease(attempt),
         rejects,
-        rejects_in_a_row: 0,
+
         in_doubt: false,
     };
     let setter =
@@ -115,10 +115,9 @@ impl Setter<'_> {
 
     /// Leaves the window's transaction open.
     async fn next_window(&self, db: &mut Db) -> Result<Option<Window>> {
-        let Shared { claimed, in_flight, cursor, lease, rejects, rejects_in_a_row, .. } =
-            &mut *self.shared.lock().await;
+        let Shared { claimed, in_flight, cursor, lease, rejects, .. } = &mut *self.shared.lock().await;
         let (walk, target) = (&mut claimed.value, &self.filling.target);
-        self.filling.check_rejects(*rejects, walk.taken_in_all, *rejects_in_a_row)?;
+        self.filling.check_rejects(*rejects, walk)?;
         let room = room(walk, self.attempt.run.limit);
         if !is_filling(walk) || room == 0 {
             return Ok(None);
@@ -188,15 +187,17 @@ impl Setter<'_> {
                     (written.rows + rows, written.still_matches || still_matches);
                 written.longest_transaction_ms =
                     written.longest_transaction_ms.max(started.elapsed().as_millis() as u32);
-                shared.rejects_in_a_row *= u64::from(rows == 0);
+                walk.rejects_in_a_row *= u64::from(rows == 0);
             }
             Err(reason) => {
                 take(walk, 1);
-                self.filling
+                let added = self
+                    .filling
                     .ledger
                     .reject(db, &[Reject { place: Some(window.range.clone()), reason: reason.clone() }])
                     .await?;
-                (shared.rejects, shared.rejects_in_a_row) = (shared.rejects + 1, shared.rejects_in_a_row + 1);
+                shared.rejects += added;
+                walk.rejects_in_a_row += added;
             }
         }
         let saved =

@@ -83,7 +83,8 @@ impl Writer<'_> {
                     }
                     Some(Setback::Conflict(reason)) => {
                         db.begin(Transaction::Ledger).await?;
-                        self.filling
+                        written.rejected += self
+                            .filling
                             .ledger
                             .reject(
                                 db,
@@ -135,7 +136,6 @@ impl Writer<'_> {
             .collect_vec();
         let (alias, key) = (&filling.target.selection.alias, filling.target.walk_key());
         let keys = filling.key_cells(unchanged.iter().map(|answer| answer.key()))?;
-        let Some(filter) = one_of(dialect, alias, key, &keys, false).pop() else { return Ok(locked) };
 
         let is_row = keys.iter().map(|row| {
             let mut equal = key.iter().zip(row.cells()).map(|(column, cell)| {
@@ -165,10 +165,12 @@ impl Writer<'_> {
             // The ELSE is never taken; it gives the literals the column's type.
             (column.name.as_str(), format!("CASE {keep}{cases} ELSE {old} END"))
         });
-        let update = filling.update(&assignments.collect_vec(), &filter.sql, Some(filter.values));
-        let rows = db.execute(&update).await?;
-        let still_matches = written.still_matches || filling.still_matches(db, &filter.sql).await?;
-        (written.rows, written.still_matches) = (written.rows + rows, still_matches);
+        let (assignments, mut now) = (assignments.collect_vec(), *written);
+        for filter in one_of(dialect, alias, key, &keys, false) {
+            now.rows += db.execute(&filling.update(&assignments, &filter.sql, Some(filter.values))).await?;
+            now.still_matches = now.still_matches || filling.still_matches(db, &filter.sql).await?;
+        }
+        *written = Written { outdated: now.outdated + (ours.len() - unchanged.len()) as u64, ..now };
         Ok(locked)
     }
 

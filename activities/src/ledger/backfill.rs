@@ -130,13 +130,19 @@ impl Ledger {
         Ok(self.details(db, ANSWERS, &format!("AND chunk > {batch} ORDER BY chunk LIMIT 1")).await?.pop())
     }
 
-    pub async fn reject(&self, db: &mut Db, rejects: &[Reject]) -> Result<()> {
+    pub async fn count_batches(&self, db: &mut Db) -> Result<u64> {
+        db.number(&format!("SELECT count(*) FROM {} WHERE {}", self.table, self.rows_of(ANSWERS))).await
+    }
+
+    /// Returns how many were not on the list before.
+    pub async fn reject(&self, db: &mut Db, rejects: &[Reject]) -> Result<u64> {
+        let mut added = 0;
         for reject in rejects {
             let number = number_of(reject.key());
-            self.remove(db, REJECTS, &format!("AND chunk = {number}")).await?;
+            added += 1 - self.remove(db, REJECTS, &format!("AND chunk = {number}")).await?;
             db.execute(&self.insert(&self.owner, REJECTS, number, &serde_json::to_string(reject)?)).await?;
         }
-        Ok(())
+        Ok(added)
     }
 
     /// Which of the keys are on the reject list.

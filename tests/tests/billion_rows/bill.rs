@@ -8,8 +8,9 @@ use prost::Message;
 use temporalio_client::{Client, WorkflowExecutionInfo, WorkflowHandle};
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
 
-/// As the worker sends them, from fetch and from write. They are in no history.
-const HEARTBEATS_A_SECOND: u64 = 2;
+/// They are in no history. Fetch and write each send one every 3 seconds, and about 17 more as they begin.
+const SECONDS_A_HEARTBEAT: u64 = 3;
+const EARLY_HEARTBEATS: u64 = 17;
 
 #[derive(Debug, Default)]
 pub struct Bill {
@@ -71,7 +72,11 @@ impl Bill {
             ("timers", self.timers, 1),
             ("signals", self.signals, 1),
             ("memo upserts", self.memo_upserts, 0),
-            ("heartbeats", elapsed.as_secs() * HEARTBEATS_A_SECOND, 1),
+            (
+                "heartbeats",
+                2 * (elapsed.as_secs() / SECONDS_A_HEARTBEAT + self.children * EARLY_HEARTBEATS),
+                1,
+            ),
         ];
         let total: u64 = items.iter().map(|(_, count, actions)| count * actions).sum();
         let lines =

@@ -95,7 +95,7 @@ fn cancelled_and_run_again() -> Result<()> {
 fn an_unfinished_walk_is_not_taken_up_by_a_changed_job() -> Result<()> {
     let bank = Bank::new(Engine::Sqlite, 100, COUNT_UP)?;
     bank.drumlin("run JOB --yes --limit 10").report()?;
-    bank.write_job("set = { utr_number = \"'x'\" }\nall_rows = true")?;
+    bank.write_job("set = { n = \"n + 2\" }\nall_rows = true")?;
 
     bank.run().exits(4)?.says(&["--restart"])?;
 

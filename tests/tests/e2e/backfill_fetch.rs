@@ -209,3 +209,29 @@ fn the_demo_rides_out_an_outage() -> Result<()> {
     assert!(report.rows > 0);
     Ok(())
 }
+
+#[test]
+fn a_key_with_an_enum_in_it() -> Result<()> {
+    let bank = Bank::new(Engine::MySql, 50, &format!("{FETCH}\nall_rows = true"))?;
+    bank.database.execute("ALTER TABLE transactions ADD side ENUM('out', 'in') NOT NULL, DROP PRIMARY KEY, ADD PRIMARY KEY (side, id);
+         UPDATE transactions SET side = 'in' WHERE id % 2 = 0")?;
+
+    assert_eq!(bank.run().report()?.rows, 50);
+
+    bank.check_filled_except(&[])
+}
+
+#[test]
+fn a_changed_row_that_no_catch_up_can_find_is_reported() -> Result<()> {
+    let bank = Bank::new(Engine::Postgres, 5, &format!("{FETCH}\nall_rows = true"))?;
+    let gate = bank.project.gate("backfill.chunk");
+    let run = gate.hold(bank.run())?;
+    bank.api.wait_for_calls(5)?;
+
+    bank.database.execute("UPDATE transactions SET utr_number = 'mine' WHERE id = 2")?;
+    gate.open()?;
+
+    let report = run.wait()?.report()?;
+    assert_eq!((report.rows, report.roots_stayed()), (4, 1));
+    bank.check_filled_except(&[2])
+}

@@ -15,7 +15,7 @@ const QUIRKS: [(u64, Quirk); 7] = [
 ];
 
 fn quirky_bank(engine: Engine) -> Result<Bank> {
-    let bank = Bank::new(engine, 200, FETCH)?.with_api_options("rate = \"300/s\", timeout = \"2s\"")?;
+    let bank = Bank::new(engine, 200, FETCH)?.with_api_options("rate = \"300/s\", timeout = \"1s\"")?;
     if engine == Engine::Sqlite {
         // SQLite takes no notice of a declared length.
         bank.database.execute(
@@ -99,7 +99,7 @@ fn no_value_and_no_token_is_in_a_history_or_a_log(engine: Engine) -> Result<()> 
          UPDATE transactions SET utr_number = 'UTR-txn-70' WHERE id = 71",
     )?;
 
-    let run = bank.run().env("RUST_LOG", "info,drumlin=trace").exits(0)?;
+    let run = bank.run().env("RUST_LOG", "debug").exits(0)?;
     let listed = bank.drumlin("rejects JOB").exits(0)?;
     bank.project.wait_for_embedded_server_to_end()?;
 
@@ -113,4 +113,43 @@ fn no_value_and_no_token_is_in_a_history_or_a_log(engine: Engine) -> Result<()> 
     }
     assert_eq!(bank.rejects()?.total, 8);
     Ok(())
+}
+
+#[test]
+fn values_that_the_database_refuses_stop_the_calls_too() -> Result<()> {
+    const ROWS: u64 = 20_000;
+    let bank = Bank::new(Engine::Postgres, ROWS, &format!("{FETCH}\nmax_rejects = 5"))?;
+    bank.database.execute("ALTER TABLE transactions ADD CHECK (utr_number LIKE 'X%')")?;
+
+    bank.run().exits(4)?.says(&["drumlin rejects"])?;
+
+    assert!(bank.api.calls().len() < ROWS as usize);
+    Ok(())
+}
+
+#[test]
+fn a_value_outside_the_character_set_is_a_reject() -> Result<()> {
+    let bank = Bank::new(Engine::MySql, 5, FETCH)?;
+    bank.database.execute(
+        "ALTER TABLE transactions MODIFY utr_number VARCHAR(32) CHARACTER SET latin1;
+         UPDATE transactions SET transaction_id = CASE id WHEN 2 THEN '😀' ELSE 'é' END WHERE id IN (2, 3)",
+    )?;
+
+    assert_eq!(bank.run().report()?.roots_stayed(), 1);
+
+    bank.check_filled_except(&[2])
+}
+
+on_every_engine!(a_row_that_sql_cannot_fill_is_retried_alone);
+fn a_row_that_sql_cannot_fill_is_retried_alone(engine: Engine) -> Result<()> {
+    let bank =
+        Bank::new(engine, 1000, "set = { n = \"n + 1 + 0 * length(transaction_id)\" }\nall_rows = true")?;
+    bank.database.execute("UPDATE transactions SET transaction_id = NULL WHERE id IN (1, 600, 1000)")?;
+    assert_eq!(bank.run().report()?.roots_stayed(), 3);
+    assert_eq!(bank.ids("n <> 1")?, [1, 600, 1000]);
+
+    bank.database.execute("UPDATE transactions SET transaction_id = 'mended'")?;
+    assert_eq!(bank.drumlin("rejects JOB --retry --yes").report()?.rows, 3);
+
+    bank.check_counted_up_once()
 }
