@@ -2,6 +2,7 @@
 //! `DRUMLIN_TEST_BACKFILL_ROWS=1000000000` with `--nocapture` prints what the whole billion costs.
 
 mod bill;
+#[expect(dead_code, reason = "the macro makes a constant for each step")]
 mod stand_ins;
 
 use std::time::Duration;

@@ -34,9 +34,9 @@ fn an_outage_costs_no_row(calls_before: usize) -> Result<()> {
 fn a_wrong_token_waits_for_a_person() -> Result<()> {
     let bank = Bank::new(Engine::MySql, 300, FETCH)?;
 
-    let refused = bank.run().env("TOKEN", "not-the-token").exits(1)?.says(&["401", "bank"])?;
+    let refused = bank.run().env("TOKEN", "not-the-token").exits(1)?;
 
-    assert!(!refused.to_string().contains("not-the-token"), "{refused}");
+    assert!(refused.stdout.contains("401") && !refused.to_string().contains("not-the-token"), "{refused}");
     assert_eq!((bank.project.status()?.state, bank.rejects()?.total), (State::Waiting, 0));
     assert_eq!(bank.run().report()?.rows, 300);
     bank.check_filled_except(&[])

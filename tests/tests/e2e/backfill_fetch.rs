@@ -154,7 +154,8 @@ fn a_trial_of_the_newest_by_a_composite_key(engine: Engine) -> Result<()> {
     bank.database.execute(
         "ALTER TABLE transactions RENAME TO earlier;
          CREATE TABLE transactions (
-           region VARCHAR(8), id BIGINT, transaction_id VARCHAR(64), utr_number VARCHAR(32), PRIMARY KEY (region, id));
+           region VARCHAR(8) NOT NULL, id BIGINT NOT NULL, transaction_id VARCHAR(64), utr_number VARCHAR(32),
+           PRIMARY KEY (region, id));
          INSERT INTO transactions SELECT concat('r''', id % 2), id, transaction_id, NULL FROM earlier",
     )?;
 

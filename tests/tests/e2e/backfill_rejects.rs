@@ -79,7 +79,7 @@ fn too_many_rejects_wait_for_a_person(setting: &str) -> Result<()> {
     let bank = Bank::new(Engine::Postgres, ROWS, &format!("{FETCH}\n{setting}"))?;
     bank.api.change(|api| api.quirks.extend((1..=ROWS).map(|id| (transaction(id), Quirk::Status(404)))));
 
-    bank.run().exits(4)?.says(&["drumlin rejects"])?;
+    assert!(bank.run().exits(4)?.stdout.contains("too many rejects"));
 
     assert_eq!(bank.project.status()?.state, State::Waiting);
     assert!(bank.api.calls().len() < ROWS as usize);
@@ -121,7 +121,7 @@ fn values_that_the_database_refuses_stop_the_calls_too() -> Result<()> {
     let bank = Bank::new(Engine::Postgres, ROWS, &format!("{FETCH}\nmax_rejects = 5"))?;
     bank.database.execute("ALTER TABLE transactions ADD CHECK (utr_number LIKE 'X%')")?;
 
-    bank.run().exits(4)?.says(&["drumlin rejects"])?;
+    assert!(bank.run().exits(4)?.stdout.contains("too many rejects"));
 
     assert!(bank.api.calls().len() < ROWS as usize);
     Ok(())

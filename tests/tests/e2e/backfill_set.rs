@@ -28,7 +28,8 @@ fn composite_and_text_keys(engine: Engine) -> Result<()> {
     let bank = Bank::new(engine, 1, &format!("{COUNT_UP}\norder = \"newest\""))?;
     bank.database.execute(&format!(
         "DROP TABLE transactions;
-         CREATE TABLE transactions (region VARCHAR(8), code VARCHAR(20), n INT, PRIMARY KEY (region, code));
+         CREATE TABLE transactions (
+           region VARCHAR(8) NOT NULL, code VARCHAR(20) NOT NULL, n INT, PRIMARY KEY (region, code));
          INSERT INTO transactions
          SELECT CASE n % 4 WHEN 0 THEN 'a' WHEN 1 THEN 'B' WHEN 2 THEN 'é''' ELSE '' END, concat('k ', n), 0 FROM {}",
         engine.numbers(ROWS)
