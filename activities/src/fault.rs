@@ -171,7 +171,7 @@ fn mysql_class(number: u16, state: &str) -> Class {
         (1062 | 1586, _) => Class::Duplicate,
         (1216 | 1217 | 1451 | 1452, _) => Class::MissingParent,
         (1153 | 1301, _) => Class::TooLong,
-        (1364 | 1525 | 1644 | 3819, _) | (_, "22" | "23") => Class::BadValue,
+        (1265 | 1364 | 1366 | 1525 | 1644 | 3819, _) | (_, "22" | "23") => Class::BadValue,
         // Out of room, read-only, shutting down, interrupted, timed out, or a table that was just rebuilt.
         (
             1021 | 1114 | 1180 | 1203 | 1226 | 1290 | 1412 | 1836 | 1927 | 3024 | 3032 | 3100 | 3101 | 4031,

@@ -7,7 +7,7 @@ use crate::sql::{Budget, Db, Facts, is_integer};
 use crate::tree::Target;
 
 /// Up to this many rows are simply counted.
-const COUNTED_ROWS: u64 = 100_000;
+pub const COUNTED_ROWS: u64 = 100_000;
 const SAMPLES: i128 = 40;
 const ROWS_A_SAMPLE: u64 = 100;
 

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use drumlin_proto::{Baton, Filled, Stage, Turn, TurnInput, WriteInput};
-use temporalio_workflow::{ChildWorkflowOptions, ChildWorkflowStartError, TimerOptions, join};
+use temporalio_workflow::{ChildWorkflowOptions, ChildWorkflowStartError, join};
 
 use crate::run::{Context, RunContext, RunWorkflow};
 use crate::steps::{Stop, VerifyFillStep, WriteStep, lingering, work};
+use crate::timer::sleep;
 use crate::turn::{TurnWorkflow, api_queue};
 
 /// How long a run that was handed the turn has to take it.
@@ -96,7 +97,7 @@ async fn wait_for_turn(ctx: &Context, api: &str) -> Stage {
             holder.signal(TurnWorkflow::wait, ctx.workflow_id().to_owned(), Default::default()).await.is_ok();
         // A terminated run's calls go on until its next heartbeat.
         let patience = if is_queued { ASK_EVERY } else { HEAD_START };
-        ctx.timer(TimerOptions::builder(patience).cancellation_token(nudge.clone()).build()).await;
+        sleep(ctx, patience, &nudge).await;
     }
     ctx.state_mut(|run| run.progress.note.clear());
     ctx.publish();

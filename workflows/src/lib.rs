@@ -5,6 +5,7 @@ mod backfill;
 mod restore;
 mod run;
 pub mod steps;
+mod timer;
 mod todo;
 mod turn;
 

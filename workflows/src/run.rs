@@ -9,8 +9,8 @@ use temporalio_common::MemoValues;
 use temporalio_common::error::ApplicationFailure;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
-    ContinueAsNewOptions, MemoValue, SyncWorkflowContext, TimerOptions, WaitConditionOptions,
-    WorkflowCancellationToken, WorkflowContext, WorkflowContextView, WorkflowResult, select,
+    ContinueAsNewOptions, MemoValue, SyncWorkflowContext, WaitConditionOptions, WorkflowCancellationToken,
+    WorkflowContext, WorkflowContextView, WorkflowResult,
 };
 
 use crate::archive::archive;
@@ -304,15 +304,7 @@ impl RunContext for Context {
     }
 
     async fn sleep(&self, duration: Duration) {
-        if !duration.is_zero() {
-            let interrupt = self.state(|run| run.interrupt.clone());
-            // Left to run out: the SDK panics, on every replay, if a signal cancels a timer that has just fired.
-            let never = WorkflowCancellationToken::new();
-            select! {
-                _ = interrupt.cancelled() => {}
-                _ = self.timer(TimerOptions::builder(duration).cancellation_token(never).build()) => {}
-            }
-        }
+        crate::timer::sleep(self, duration, &self.state(|run| run.interrupt.clone())).await;
     }
 
     async fn until(&self, condition: impl FnMut(&RunWorkflow) -> bool) {

@@ -6,11 +6,11 @@ use std::time::Duration;
 use drumlin_proto::{Baton, FetchInput, Stage, Turn, TurnInput};
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
-    SyncWorkflowContext, TimerOptions, WaitConditionOptions, WorkflowContext, WorkflowContextView,
-    WorkflowResult, join,
+    SyncWorkflowContext, WaitConditionOptions, WorkflowContext, WorkflowContextView, WorkflowResult, join,
 };
 
 use crate::steps::{FetchStep, Stop, lingering};
+use crate::timer::sleep;
 
 const LONGEST_TURN_SECONDS: u32 = 3600;
 /// Where another run waits. Long enough that handing over costs a fraction of a percent of the rate.
@@ -62,9 +62,8 @@ impl TurnWorkflow {
             {
                 let spent =
                     ctx.workflow_time().zip(began).and_then(|(now, began)| now.duration_since(began).ok());
-                let left =
-                    SHARED_TURN.saturating_sub(spent.unwrap_or_default()).max(Duration::from_millis(1));
-                ctx.timer(TimerOptions::builder(left).cancellation_token(finish.clone()).build()).await;
+                let left = SHARED_TURN.saturating_sub(spent.unwrap_or_default());
+                sleep(ctx, left, &finish).await;
                 finish.cancel();
             }
         };

@@ -18,7 +18,7 @@ use crate::job::Job;
 use crate::sql::{Budget, Db, Purpose, Transaction};
 use crate::steps::plan::{check_age_unit, check_filter, check_source};
 use crate::tree::{Findings, check_grants};
-use crate::walk::count_rows;
+use crate::walk::{COUNTED_ROWS, count_rows};
 
 /// For a first guess at a `set`; the run soon shows the real figure.
 const GUESSED_ROWS_A_SECOND: f64 = 50_000.0;
@@ -187,7 +187,9 @@ impl Filling<'_> {
         let rows = count_rows(db, &self.facts).await?;
         let needs_new_column =
             self.missing_columns().any(|(name, _)| names(&self.target.selection.matches, name));
-        Ok(if needs_new_column {
+        Ok(if needs_new_column && rows < COUNTED_ROWS {
+            db.number(&format!("SELECT count(*) FROM {from} WHERE {}", self.target.selection.matches)).await?
+        } else if needs_new_column {
             rows
         } else {
             (rows as f64 * self.target.share_leaving(db, rows).await?).round() as u64

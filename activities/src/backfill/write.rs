@@ -149,7 +149,7 @@ impl Writer<'_> {
         });
         let is_row = is_row.collect_vec();
         let assignments = filling.targets.iter().enumerate().map(|(position, column)| {
-            let old = dialect.reference(alias, &column.name);
+            let old = dialect.beside_literals(column, dialect.reference(alias, &column.name));
             let keep = if filling.job.fills_only_nulls() {
                 format!("WHEN {old} IS NOT NULL THEN {old} ")
             } else {

@@ -170,6 +170,11 @@ pub trait Dialect: Catalog {
         Ok(())
     }
 
+    /// The column in a form that can stand beside any string literal in a CASE.
+    fn beside_literals(&self, _column: &Column, reference: String) -> String {
+        reference
+    }
+
     fn null_of(&self, _sql_type: &str) -> String {
         "NULL".to_owned()
     }

@@ -204,10 +204,12 @@ fn a_rust_function_stands_in_for_the_call() -> Result<()> {
 fn the_demo_rides_out_an_outage() -> Result<()> {
     let project = Project::empty(&Servers::shared(), StoreKind::Folder)?.with_embedded_temporal();
 
-    let report: Report = project.drumlin("demo backfill").exits(0)?.says(&["down"])?.json()?;
+    let mut story: Value = project.drumlin("demo backfill").exits(0)?.says(&["down"])?.json()?;
 
-    assert_eq!((report.action.as_str(), report.state), ("backfill", State::Done));
-    assert!(report.rows > 0);
+    assert!(story["calls"]["in_the_outage"].as_u64() > Some(0), "{story}");
+    let estimate = story["run"]["estimated_rows"].as_u64();
+    let report: Report = serde_json::from_value(story["run"].take())?;
+    assert_eq!((report.state, Some(report.rows + report.roots_stayed())), (State::Done, estimate));
     Ok(())
 }
 

@@ -11,11 +11,11 @@ const QUIRKS: [(u64, Quirk); 7] = [
     (40, Quirk::LongValue),
     (50, Quirk::HugeBody),
     (60, Quirk::NotJson),
-    (200, Quirk::Hang),
+    (200, Quirk::Status(422)),
 ];
 
 fn quirky_bank(engine: Engine) -> Result<Bank> {
-    let bank = Bank::new(engine, 200, FETCH)?.with_api_options("rate = \"300/s\", timeout = \"1s\"")?;
+    let bank = Bank::new(engine, 200, FETCH)?;
     if engine == Engine::Sqlite {
         // SQLite takes no notice of a declared length.
         bank.database.execute(
@@ -51,10 +51,12 @@ fn rejects_are_listed_and_can_be_retried(engine: Engine) -> Result<()> {
 }
 
 #[test]
-fn a_table_of_one_row_that_always_fails_is_not_an_outage_for_ever() -> Result<()> {
-    let bank = Bank::new(Engine::Sqlite, 5, FETCH)?;
-    bank.api.change(|api| api.quirks.insert(transaction(3), Quirk::Status(500)));
+fn a_last_row_that_always_hangs_is_not_an_outage_for_ever() -> Result<()> {
+    let bank = Bank::new(Engine::Sqlite, 5, FETCH)?.with_api_options("rate = \"300/s\", timeout = \"1s\"")?;
     bank.run().report()?;
+    bank.database
+        .execute("UPDATE transactions SET utr_number = NULL, transaction_id = 'slow' WHERE id = 3")?;
+    bank.api.change(|api| api.quirks.insert("slow".into(), Quirk::Hang));
 
     let again = bank.run().report()?;
 

@@ -317,6 +317,13 @@ impl Dialect for MySql {
         )
     }
 
+    fn beside_literals(&self, column: &Column, reference: String) -> String {
+        match column.charset.as_str() {
+            "" | "utf8mb4" => reference,
+            _ => format!("CONVERT({reference} USING utf8mb4)"),
+        }
+    }
+
     async fn before_update(&self, db: &mut Db) -> Result<()> {
         db.execute("SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')").await.map(drop)
     }

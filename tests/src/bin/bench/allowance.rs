@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use drumlin_tests::fixtures::bank::{Bank, FETCH};
 use drumlin_tests::{Call, Engine, Process, Servers, wait_for};
 
@@ -70,13 +70,15 @@ pub fn measure() -> Result<String> {
         );
         filled += right;
     }
-    log.table(filled)
+    Ok(log.table(filled))
 }
 
 impl Log {
-    fn table(&self, filled: u64) -> Result<String> {
+    fn table(&self, filled: u64) -> String {
         let Self { began, down, up, killed, ended, .. } = *self;
-        let (recovered, revived) = (self.at_full_rate_after(up)?, self.at_full_rate_after(killed)?);
+        let (recovered, revived) = (self.at_full_rate_after(up), self.at_full_rate_after(killed));
+        let since =
+            |time, back: Option<Instant>| back.map_or("never".into(), |back| format!("{:.1?}", back - time));
         let share = |spans: &[(Instant, Instant)]| format!("{:.2}%", 100.0 * self.share(spans));
         let busiest =
             |window| self.calls.iter().map(|call| self.between(call.at, call.at + window).len()).max();
@@ -91,21 +93,24 @@ impl Log {
         let figures = [
             ("Rows filled", filled.to_string()),
             ("Allowance used while up, until the kill", share(&[(began, down), (up, killed)])),
-            ("The same, less the recovery from the outage", share(&[(began, down), (recovered, killed)])),
+            (
+                "The same, less the recovery from the outage",
+                share(&[(began, down), (recovered.unwrap_or(up).min(killed), killed)]),
+            ),
             ("Allowance used while up, the kill included", share(&[(began, down), (up, ended)])),
             ("429s", self.calls.iter().filter(|call| call.status == 429).count().to_string()),
             ("Most calls in a minute", busiest(MINUTE).unwrap_or_default().to_string()),
             ("Most calls in a second", busiest(Duration::from_secs(1)).unwrap_or_default().to_string()),
             ("Calls during the outage", self.between(down, up).len().to_string()),
-            ("Back at full rate after the outage", format!("{:.1?}", recovered - up)),
-            ("Back at full rate after the kill", format!("{:.1?}", revived - killed)),
+            ("Back at full rate after the outage", since(up, recovered)),
+            ("Back at full rate after the kill", since(killed, revived)),
             (
                 "Calls repeated after the kill",
                 format!("{repeated} ({:.2} s worth)", repeated as f64 / allowance(MINUTE / 60)),
             ),
         ];
         let lines = figures.map(|(name, figure)| format!("| {name} | {figure} |\n"));
-        Ok(format!("| {NAME} | |\n|---|--:|\n{}", lines.concat()))
+        format!("| {NAME} | |\n|---|--:|\n{}", lines.concat())
     }
 
     fn between(&self, from: Instant, until: Instant) -> &[Call] {
@@ -121,11 +126,9 @@ impl Log {
     }
 
     /// The first call that begins five seconds at 99%.
-    fn at_full_rate_after(&self, time: Instant) -> Result<Instant> {
+    fn at_full_rate_after(&self, time: Instant) -> Option<Instant> {
         let mut starts = self.between(time, self.ended).iter().map(|call| call.at);
-        starts
-            .find(|at| self.share(&[(*at, *at + Duration::from_secs(5))]) >= 0.99)
-            .context("never back at full rate")
+        starts.find(|at| self.share(&[(*at, *at + Duration::from_secs(5))]) >= 0.99)
     }
 }
 
