@@ -13,11 +13,11 @@ pub const NAME: &str = "backfill-api";
 
 const CALLS_A_MINUTE: usize = 10_000;
 const MINUTE: Duration = Duration::from_secs(60);
-/// From the first call. The jobs change turns twice before the kill.
+/// From the first call. The jobs change turns once before the kill.
 const OUTAGE_AT: Duration = Duration::from_secs(45);
 const OUTAGE: Duration = Duration::from_secs(30);
-const KILL_AT: Duration = Duration::from_secs(270);
-const END_AT: Duration = Duration::from_secs(300);
+const KILL_AT: Duration = Duration::from_secs(325);
+const END_AT: Duration = Duration::from_secs(345);
 const ROWS_A_JOB: u64 = 100_000;
 
 struct Log {
@@ -90,6 +90,10 @@ impl Log {
             .collect();
         let repeated =
             self.between(killed, ended).iter().filter(|call| answered.contains(&call.keys)).count();
+        let silences = self
+            .between(recovered.unwrap_or(up).min(killed), killed)
+            .windows(2)
+            .map(|pair| pair[1].at - pair[0].at);
         let figures = [
             ("Rows filled", filled.to_string()),
             ("Allowance used while up, until the kill", share(&[(began, down), (up, killed)])),
@@ -101,6 +105,7 @@ impl Log {
             ("429s", self.calls.iter().filter(|call| call.status == 429).count().to_string()),
             ("Most calls in a minute", busiest(MINUTE).unwrap_or_default().to_string()),
             ("Most calls in a second", busiest(Duration::from_secs(1)).unwrap_or_default().to_string()),
+            ("Longest silence, as turns change", format!("{:.2?}", silences.max().unwrap_or_default())),
             ("Calls during the outage", self.between(down, up).len().to_string()),
             ("Back at full rate after the outage", since(up, recovered)),
             ("Back at full rate after the kill", since(killed, revived)),
