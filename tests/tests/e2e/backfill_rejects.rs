@@ -38,7 +38,7 @@ fn rejects_are_listed_and_can_be_retried(engine: Engine) -> Result<()> {
     let listed = bank.rejects()?;
     assert_eq!((listed.total, listed.reasons.len()), (7, 7), "{listed:?}");
     let reason = |id: u64| {
-        let is_it = |key: &[serde_json::Value]| key[0] == id || key[0] == id.to_string();
+        let is_it = |key: &[serde_json::Value]| key[0].as_str() == Some(&id.to_string());
         listed.rejects.iter().find(|reject| is_it(&reject.key)).map_or("", |reject| &reject.reason)
     };
     assert!(reason(1).contains("500") && reason(20).contains("404"), "{listed:?}");
