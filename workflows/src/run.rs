@@ -93,15 +93,24 @@ impl RunWorkflow {
         self.acknowledge(ctx);
     }
 
-    /// Goes on, and accepts the table tree as it is now.
+    /// Goes on with the tables that a person last confirmed.
     #[signal(name = "resume")]
     pub fn resume(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: ()) {
         if matches!(self.progress.state(), State::Pausing | State::Paused | State::Waiting) {
             self.change_to(State::Running);
             self.progress.fault = None;
-            self.checkpoint.tables.clear();
         }
         self.acknowledge(ctx);
+    }
+
+    /// Resumes for a person who has seen the plan, and so accepts the table tree as it is now.
+    #[signal(name = "confirm")]
+    pub fn confirm(&mut self, ctx: &mut SyncWorkflowContext<Self>, input: ()) {
+        // A run at work has steps that go by the old list.
+        if self.progress.state() != State::Running {
+            self.checkpoint.tables.clear();
+        }
+        self.resume(ctx, input);
     }
 
     /// Settles the open segments and ends the run, as Temporal's own cancellation does.

@@ -88,7 +88,7 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
         follower.stop(Signal::Cancel).await?;
     }
     if resumed.is_some() {
-        follower.signal(Signal::Resume).await?;
+        follower.signal(Signal::Confirm).await?;
     } else {
         let run = Run {
             job: job.name.clone(),

@@ -32,6 +32,8 @@ pub(super) fn name_of(job: &str) -> String {
 pub enum Signal {
     Pause,
     Resume,
+    /// Resume, after a person has seen the plan.
+    Confirm,
     Cancel,
 }
 
@@ -152,6 +154,7 @@ impl Runs {
         let sent = match signal {
             Signal::Pause => handle.signal(RunWorkflow::pause, (), Default::default()).await,
             Signal::Resume => handle.signal(RunWorkflow::resume, (), Default::default()).await,
+            Signal::Confirm => handle.signal(RunWorkflow::confirm, (), Default::default()).await,
             Signal::Cancel => handle.signal(RunWorkflow::cancel, (), Default::default()).await,
         };
         match sent {
