@@ -18,7 +18,7 @@ use crate::bill::Bill;
 use crate::stand_ins::StandIns;
 
 /// Enough for the history to fill, and to be continued.
-const ROWS_BY_DEFAULT: u64 = 50_000_000;
+const ROWS_BY_DEFAULT: u64 = 70_000_000;
 
 #[tokio::test]
 async fn histories_stay_bounded_through_a_day_long_outage() -> Result<()> {
