@@ -96,21 +96,17 @@ impl RunWorkflow {
     /// Goes on with the tables that a person last confirmed.
     #[signal(name = "resume")]
     pub fn resume(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: ()) {
-        if matches!(self.progress.state(), State::Pausing | State::Paused | State::Waiting) {
-            self.change_to(State::Running);
-            self.progress.fault = None;
-        }
-        self.acknowledge(ctx);
+        self.go_on(ctx);
     }
 
     /// Resumes for a person who has seen the plan, and so accepts the table tree as it is now.
     #[signal(name = "confirm")]
-    pub fn confirm(&mut self, ctx: &mut SyncWorkflowContext<Self>, input: ()) {
+    pub fn confirm(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: ()) {
         // A run at work has steps that go by the old list.
         if self.progress.state() != State::Running {
             self.checkpoint.tables.clear();
         }
-        self.resume(ctx, input);
+        self.go_on(ctx);
     }
 
     /// Settles the open segments and ends the run, as Temporal's own cancellation does.
@@ -129,6 +125,14 @@ impl RunWorkflow {
 }
 
 impl RunWorkflow {
+    fn go_on(&mut self, ctx: &SyncWorkflowContext<Self>) {
+        if matches!(self.progress.state(), State::Pausing | State::Paused | State::Waiting) {
+            self.change_to(State::Running);
+            self.progress.fault = None;
+        }
+        self.acknowledge(ctx);
+    }
+
     fn change_to(&mut self, state: State) {
         self.progress.set_state(state);
         self.interrupt.cancel();
