@@ -172,7 +172,8 @@ fn a_child_table_added_mid_run_needs_a_person(engine: Engine) -> Result<()> {
     assert_eq!((waiting.state, waiting.rows, workload.database.count("labels")?), (State::Waiting, 0, 1));
     assert!(waiting.reason.is_some_and(|reason| reason.contains("labels")));
     // Only `run` shows the plan, so only it may take the new table on.
-    workload.project.drumlin("resume JOB").exits(4)?.says(&["labels"])?;
+    let resumed: Report = workload.project.drumlin("resume JOB").exits(4)?.json()?;
+    assert!(resumed.rows == 0 && resumed.reason.is_some_and(|reason| reason.contains("labels")));
     workload.project.run().report()?;
     assert_eq!(archived(&workload.project, "labels", "id")?, [Some("1".to_owned())]);
     workload.check()
