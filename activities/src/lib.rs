@@ -2,6 +2,7 @@
 
 mod api;
 mod backfill;
+pub mod catalog;
 mod connection;
 mod cursor;
 mod cutoff;
@@ -16,6 +17,7 @@ mod rows;
 mod sql;
 mod steps;
 mod store;
+pub mod survey;
 mod temporal;
 mod tree;
 mod value;

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use drumlin_activities::classify;
 use drumlin_proto::{Action, FaultKind};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::{approve, control, demo, plan, rejects, run, status, verify, worker};
+use crate::commands::{approve, catalog, control, demo, init, plan, rejects, run, status, verify, worker};
 use crate::job_file::JobFile;
 use crate::show::Output;
 use crate::{Drumlin, interrupt};
@@ -32,6 +32,8 @@ struct Cli {
 enum Command {
     /// Run a job on a generated shop, with nothing else set up
     Demo { story: Option<demo::Story> },
+    /// Read a database, and write a starter job file for its largest tables
+    Init(init::Options),
     /// Show what a job would do and what stands in its way; change nothing
     Plan {
         job: String,
@@ -74,6 +76,14 @@ enum Command {
     },
     /// Work on every job in the file until stopped
     Worker,
+    /// Print the SQL that makes a job's archive queryable
+    Catalog {
+        job: String,
+        #[command(flatten)]
+        options: catalog::Options,
+    },
+    /// Print a script that completes commands in this shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -154,6 +164,15 @@ async fn dispatch(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
         Command::Cancel { job } => control::cancel(file()?.job(&job)?, output).await,
         Command::Approve { job, gate } => approve::approve(file()?.job(&job)?, gate, output).await,
         Command::Verify { job } => verify::verify(file()?.job(&job)?, output).await,
+        Command::Init(options) => init::init(&cli.config, options, output).await,
+        Command::Catalog { job, options } => catalog::catalog(file()?.job(&job)?, options, output).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "drumlin", &mut script);
+            let script = String::from_utf8(script)?;
+            output.message(&script, &serde_json::json!({ "script": script }));
+            Ok(Exit::Done)
+        }
         Command::Worker => worker::worker(&file()?).await,
     }
 }

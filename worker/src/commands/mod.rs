@@ -1,9 +1,11 @@
 //! One file for each command.
 
 pub mod approve;
+pub mod catalog;
 pub mod control;
 pub mod demo;
 mod follow;
+pub mod init;
 pub mod plan;
 pub mod rejects;
 pub mod run;

@@ -1,0 +1,1 @@
+//! A database's largest tables, for a starter job file.
