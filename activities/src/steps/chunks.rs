@@ -88,7 +88,8 @@ impl<'a> Entries<'a> {
     /// Works through what is pending, on as many connections as the database allows.
     /// A closed segment or a changed catalog ends it early: settle sees what is missing.
     pub async fn run(&self, db: Db, mover: &impl Mover, pending: Pending, lease: Lease) -> Result<()> {
-        let connections = connections(db, self.total > 1).await?;
+        // Two connections can stand in each other's way, and would again at each retry.
+        let connections = connections(db, self.total > 1 && self.attempt.number <= 2).await?;
         let shared = Mutex::new((pending, Pacer::up_to(MOST_WEIGHT), lease));
         match try_join_all(connections.into_iter().map(|db| self.work(db, mover, &shared))).await {
             Err(error) if !matches!(setback(&error), Some(Setback::Fenced | Setback::CatalogChanged)) => {

@@ -64,8 +64,9 @@ impl UncheckedKey {
         let columns = self.pairs.iter().map(|(_, child)| child.clone()).collect_vec();
         let refers = columns.iter().map(|column| dialect.reference(CHILD, &column.name) + " IS NOT NULL");
         let equal = self.pairs.iter().map(|(parent, child)| dialect.refers((PARENT, parent), (CHILD, child)));
+        // With NOT EXISTS, MariaDB may read and lock the whole parent table.
         let condition = format!(
-            "{} AND NOT EXISTS (SELECT 1 FROM {} AS {PARENT} WHERE {}{})",
+            "{} AND (SELECT 1 FROM {} AS {PARENT} WHERE {} LIMIT 1{}) IS NULL",
             refers.format(" AND "),
             dialect.qualified(self.relation.parent()),
             equal.format(" AND "),
