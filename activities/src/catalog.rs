@@ -1,1 +1,0 @@
-//! The SQL that makes an archive queryable.
