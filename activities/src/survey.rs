@@ -1,1 +1,0 @@
-//! A database's largest tables, for a starter job file.
