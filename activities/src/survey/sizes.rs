@@ -34,12 +34,16 @@ pub async fn largest(db: &mut Db, most: usize) -> Result<Vec<(TableName, u64)>> 
         Engine::Mysql => format!("{MYSQL} LIMIT {most}"),
         _ => SQLITE.to_owned(),
     };
+    if db.dialect.engine() == Engine::Mysql {
+        // MySQL would give sizes that are up to a day old. MariaDB skips the comment.
+        db.execute("/*!80003 SET SESSION information_schema_stats_expiry = 0 */").await?;
+    }
     let mut tables = Vec::new();
     for [schema, name, bytes, estimate] in db.list(&sql).await? {
         let name = TableName::new(schema, name);
         let (table, mut rows) = (db.dialect.qualified(&name), estimate.parse().unwrap_or(0));
-        // A table that the account may not read is left out later, with the server's reason.
         if rows < COUNTED_ROWS {
+            // A table that cannot be read is refused by its plan, with the reason.
             let first_rows =
                 format!("SELECT count(*) FROM (SELECT 1 FROM {table} LIMIT {COUNTED_ROWS}) AS first_rows");
             rows = db.number(&first_rows).await.unwrap_or(rows);
