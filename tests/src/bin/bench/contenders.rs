@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use drumlin_tests::fixtures::{CUTOFF, Tree};
 use drumlin_tests::{
-    Connection, Database, Engine, Project, Report, StoreKind, Verification, duckdb, run_tool,
+    Connection, Database, Engine, Invocation, Project, Report, StoreKind, Verification, duckdb, run_tool,
 };
 
 use crate::Sample;
@@ -24,13 +24,14 @@ pub const DRUMLIN: &str = "drumlin";
 
 pub const ARCHIVE: Contender = Contender::new(DRUMLIN, archive);
 pub const NOTHING_TO_DO: Contender = Contender { name: DRUMLIN, run: nothing_to_do, rows: |_| 0 };
-pub const PT_ARCHIVER: Contender = Contender::new("pt-archiver", pt_archiver);
+pub const PT_ARCHIVER: Contender =
+    Contender::new("pt-archiver", |database, tree| pt_archiver(database, tree, &[]));
 pub const COPY_THEN_DELETE: Contender = Contender::new("COPY, DuckDB, DELETE", copy_then_delete);
 pub const TREE_SCRIPT: Contender = Contender::new("script", tree_script);
 pub const BARE_DELETE: Contender = Contender::new("bare delete", bare_delete);
 
 impl Contender {
-    const fn new(name: &'static str, run: fn(&Database, &Tree) -> Result<Sample>) -> Self {
+    pub const fn new(name: &'static str, run: fn(&Database, &Tree) -> Result<Sample>) -> Self {
         Self { name, run, rows: Tree::old_rows }
     }
 
@@ -56,23 +57,34 @@ fn nothing_to_do(database: &Database, tree: &Tree) -> Result<Sample> {
 }
 
 pub fn time_run(project: &Project, rows: u64) -> Result<Sample> {
-    let outcome = project.run().without_time_limit().exits(0)?;
+    time_command(project.run(), rows)
+}
+
+pub fn time_command(command: Invocation, rows: u64) -> Result<Sample> {
+    let outcome = command.without_time_limit().exits(0)?;
     let report: Report = outcome.json()?;
     ensure!(report.rows == rows, "expected {rows} rows to move: {report:?}");
     let longest_transaction = Some(Duration::from_millis(report.longest_transaction_ms));
-    Ok(Sample { elapsed: outcome.elapsed, longest_transaction, peak_memory: outcome.peak_memory })
+    Ok(Sample {
+        ended: Instant::now(),
+        elapsed: outcome.elapsed,
+        longest_transaction,
+        peak_memory: outcome.peak_memory,
+    })
 }
 
-fn pt_archiver(database: &Database, tree: &Tree) -> Result<Sample> {
-    let file = tempfile::NamedTempFile::new()?;
+/// Deletes the old rows, 10,000 at a time, once it is told what else to do with them.
+pub fn pt_archiver_command(database: &Database, tree: &Tree) -> Command {
     let mut command = Command::new("pt-archiver");
-    command.args(["--no-version-check", "--no-check-charset", "--buffer", "--bulk-delete", "--commit-each"]);
-    command.args(["--limit=10000", "--where", &is_old(), "--file"]).arg(file.path());
-    command.args(database.mysql_login()).arg(format!(
-        "--source=h=127.0.0.1,D={},t={}",
-        database.name,
-        tree.root()
-    ));
+    command.args(["--no-version-check", "--no-check-charset", "--bulk-delete", "--commit-each"]);
+    command.args(["--limit=10000", "--where", &is_old()]).args(database.mysql_login());
+    command.arg(format!("--source=h=127.0.0.1,D={},t={}", database.name, tree.root()));
+    command
+}
+
+pub fn pt_archiver(database: &Database, tree: &Tree, options: &[&str]) -> Result<Sample> {
+    let (file, mut command) = (tempfile::NamedTempFile::new()?, pt_archiver_command(database, tree));
+    command.args(options).args(["--buffer", "--file"]).arg(file.path());
 
     let sample = timed(|| run_tool(&mut command).map(|_| None))?;
     ensure_kept(BufReader::new(file).lines().count() as u64, tree)?;
@@ -84,18 +96,23 @@ fn copy_then_delete(database: &Database, tree: &Tree) -> Result<Sample> {
     let [csv, parquet] =
         ["old.csv", "old.parquet"].map(|name| folder.path().join(name).display().to_string());
     let (table, old) = (tree.root(), is_old());
-    // The order keeps the planner on the index; a scan would pass over ever more dead rows.
-    let delete = format!(
-        "DELETE FROM {table} WHERE id IN (SELECT id FROM {table} WHERE {old} ORDER BY created_at LIMIT 5000)"
-    );
 
     let sample = timed(|| {
         database.run_script(&format!("\\copy (SELECT * FROM {table} WHERE {old}) TO '{csv}' CSV HEADER"))?;
         duckdb(&format!("COPY (FROM read_csv('{csv}')) TO '{parquet}' (COMPRESSION zstd)"))?;
-        transactions(database, |connection| Ok(connection.execute(&delete)? > 0))
+        delete_old_rows(database, tree)
     })?;
     ensure_kept(duckdb(&format!("SELECT count(*) FROM '{parquet}'"))?.trim().parse()?, tree)?;
     Ok(sample)
+}
+
+pub fn delete_old_rows(database: &Database, tree: &Tree) -> Result<Option<Duration>> {
+    let (table, old) = (tree.root(), is_old());
+    // The order keeps the planner on the index; a scan would pass over ever more dead rows.
+    let delete = format!(
+        "DELETE FROM {table} WHERE id IN (SELECT id FROM {table} WHERE {old} ORDER BY created_at LIMIT 5000)"
+    );
+    transactions(database, |connection| Ok(connection.execute(&delete)? > 0))
 }
 
 /// What a team writes for itself: 1,000 roots a transaction, into archive tables. For trees two deep.
@@ -174,7 +191,7 @@ pub fn on_two_connections(
     })
 }
 
-fn is_old() -> String {
+pub fn is_old() -> String {
     format!("created_at < '{CUTOFF}'")
 }
 
@@ -187,11 +204,11 @@ fn ensure_kept(rows: u64, tree: &Tree) -> Result<()> {
 pub fn timed(peer: impl FnOnce() -> Result<Option<Duration>>) -> Result<Sample> {
     let started = Instant::now();
     let longest_transaction = peer()?;
-    Ok(Sample { elapsed: started.elapsed(), longest_transaction, peak_memory: None })
+    Ok(Sample { ended: Instant::now(), elapsed: started.elapsed(), longest_transaction, peak_memory: None })
 }
 
 /// Repeats a transaction on one connection while it says that there is more to do. Returns the longest.
-fn transactions(
+pub fn transactions(
     database: &Database,
     mut transaction: impl FnMut(&mut Connection) -> Result<bool>,
 ) -> Result<Option<Duration>> {

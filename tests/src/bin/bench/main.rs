@@ -3,18 +3,22 @@
 mod allowance;
 mod backfills;
 mod contenders;
+mod latency;
+mod loader;
+mod lookups;
+mod purges;
+mod restores;
 mod results;
 mod workloads;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use drumlin_tests::fixtures::Tree;
-use drumlin_tests::{Database, Engine};
 
+use crate::loader::Loader;
 use crate::results::Measured;
-use crate::workloads::{WORKLOADS, Workload};
+use crate::workloads::{WORKLOADS, Workload, default_rows};
 
 #[derive(Parser)]
 struct Options {
@@ -29,37 +33,51 @@ struct Options {
     /// Only the contenders whose names contain this, such as `drumlin`.
     #[arg(long, default_value = "")]
     only: String,
+    /// How many daily runs make the archive that `get` reads.
+    #[arg(long, default_value_t = 730, value_parser = clap::value_parser!(u64).range(1..=730))]
+    days: u64,
 }
 
 /// One run of one contender.
 pub struct Sample {
+    pub ended: Instant,
     pub elapsed: Duration,
     pub longest_transaction: Option<Duration>,
     pub peak_memory: Option<u64>,
 }
 
+type Measure = fn(&Options) -> Result<String>;
+
+/// The workloads that have a table of their own.
+const SPECIAL: [(&str, Measure); 3] = [
+    (latency::NAME, latency::measure),
+    (lookups::NAME, lookups::measure),
+    (allowance::NAME, |_| allowance::measure()),
+];
+
 fn main() -> Result<()> {
     let options = Options::parse();
     let named = |name: &str| options.names.is_empty() || options.names.iter().any(|part| name.contains(part));
     let chosen: Vec<_> = WORKLOADS.iter().filter(|workload| named(workload.name)).collect();
-    let known: Vec<_> = WORKLOADS.iter().map(|workload| workload.name).chain([allowance::NAME]).collect();
+    let known: Vec<_> =
+        WORKLOADS.iter().map(|workload| workload.name).chain(SPECIAL.map(|(name, _)| name)).collect();
     ensure!(known.iter().any(|name| named(name)), "no such workload; there are {}", known.join(", "));
 
-    let mut table = String::new();
+    if !chosen.is_empty() {
+        print!("{}", results::HEADING);
+    }
+    // Each as it ends, so that a later failure loses nothing.
     for workload in chosen {
-        table += &results::lines(workload.name, &measure(workload, &options)?);
+        print!("{}", results::lines(workload.name, &measure(workload, &options)?));
     }
-    if !table.is_empty() {
-        println!("{}{table}", results::HEADING);
-    }
-    if named(allowance::NAME) {
-        print!("{}", allowance::measure()?);
+    for (_, measure) in SPECIAL.into_iter().filter(|(name, _)| named(name)) {
+        print!("\n{}", measure(&options)?);
     }
     Ok(())
 }
 
 fn measure(workload: &Workload, options: &Options) -> Result<Vec<Measured>> {
-    let tree = (workload.tree)(options.rows.unwrap_or(workload.default_rows()));
+    let tree = (workload.tree)(options.rows.unwrap_or(default_rows(workload.engine)));
     let loader = Loader::new(workload.engine, &tree)?;
     let contenders = workload.contenders.iter().filter(|contender| contender.name.contains(&options.only));
     let mut measured: Vec<_> = contenders.map(|contender| Measured::new(contender, &tree)).collect();
@@ -75,49 +93,4 @@ fn measure(workload: &Workload, options: &Options) -> Result<Vec<Measured>> {
         }
     }
     Ok(measured)
-}
-
-/// Gives every run the same start: rows in memory, statistics current, and nothing left to flush.
-struct Loader<'a> {
-    engine: Engine,
-    tree: &'a Tree,
-    template: Option<Database>,
-}
-
-impl<'a> Loader<'a> {
-    fn new(engine: Engine, tree: &'a Tree) -> Result<Self> {
-        let mut loader = Self { engine, tree, template: None };
-        if engine == Engine::Postgres {
-            let template = loader.generate()?;
-            template.execute("CREATE EXTENSION pg_prewarm")?;
-            template.execute("VACUUM (FREEZE, ANALYZE)")?;
-            loader.template = Some(template);
-        }
-        Ok(loader)
-    }
-
-    fn fresh(&self) -> Result<Database> {
-        if let Some(template) = &self.template {
-            let database = template.copy()?;
-            database.execute(
-                "SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'public'::regnamespace",
-            )?;
-            return Ok(database);
-        }
-        let database = self.generate()?;
-        if self.engine == Engine::MySql {
-            let names: Vec<_> = self.tree.tables.iter().map(|table| table.name.as_str()).collect();
-            let tables = names.join(", ");
-            database.execute(&format!(
-                "ANALYZE TABLE {tables}; FLUSH TABLES {tables} FOR EXPORT; UNLOCK TABLES"
-            ))?;
-        }
-        Ok(database)
-    }
-
-    fn generate(&self) -> Result<Database> {
-        let database = Database::new(self.engine)?;
-        self.tree.fill(&database)?;
-        Ok(database)
-    }
 }

@@ -25,11 +25,8 @@ impl Measured {
 
     /// The shortest, the median and the longest.
     fn seconds(&self) -> [f64; 3] {
-        let mut times: Vec<_> = self.samples.iter().map(|sample| sample.elapsed).collect();
-        times.sort();
-        let last = times.len() - 1;
-        let median = (times[last / 2] + times[last.div_ceil(2)]) / 2;
-        [times[0], median, times[last]].map(|time| time.as_secs_f64())
+        let times: Vec<_> = self.samples.iter().map(|sample| sample.elapsed).collect();
+        [0.0, 0.5, 1.0].map(|share| quantile(&times, share).as_secs_f64())
     }
 
     fn longest_transaction(&self) -> Option<Duration> {
@@ -63,4 +60,13 @@ pub fn lines(workload: &str, measured: &[Measured]) -> String {
         )
     };
     measured.iter().map(line).collect()
+}
+
+/// The time that this share of the times do not exceed; halfway between two, where it falls there.
+pub fn quantile(times: &[Duration], share: f64) -> Duration {
+    let mut times = times.to_vec();
+    times.sort();
+    let place = times.len().saturating_sub(1) as f64 * share;
+    let at = |place: f64| times.get(place as usize).copied().unwrap_or_default();
+    (at(place.floor()) + at(place.ceil())) / 2
 }

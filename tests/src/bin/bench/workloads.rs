@@ -8,6 +8,8 @@ use crate::backfills;
 use crate::contenders::{
     ARCHIVE, BARE_DELETE, COPY_THEN_DELETE, Contender, NOTHING_TO_DO, PT_ARCHIVER, TREE_SCRIPT,
 };
+use crate::purges::{DELETE_LOOP, PT_PURGE, PURGE};
+use crate::restores::{self, COPY_FROM, INSERTS, RESTORE};
 
 pub struct Workload {
     pub name: &'static str,
@@ -32,6 +34,10 @@ pub const WORKLOADS: &[Workload] = &[
     removing("archive-tree-postgres", Engine::Postgres, Tree::orders, &[ARCHIVE, TREE_SCRIPT, BARE_DELETE]),
     removing("archive-twenty-mysql", Engine::MySql, Tree::twenty_tables, &[ARCHIVE, BARE_DELETE]),
     removing("archive-twenty-postgres", Engine::Postgres, Tree::twenty_tables, &[ARCHIVE, BARE_DELETE]),
+    removing("purge-mysql", Engine::MySql, Tree::flat, &[PURGE, PT_PURGE, BARE_DELETE]),
+    removing("purge-postgres", Engine::Postgres, Tree::flat, &[PURGE, DELETE_LOOP, BARE_DELETE]),
+    restoring("restore-mysql", Engine::MySql, &[RESTORE, INSERTS]),
+    restoring("restore-postgres", Engine::Postgres, &[RESTORE, COPY_FROM]),
     filling("backfill-sql-mysql", Engine::MySql),
     filling("backfill-sql-postgres", Engine::Postgres),
     removing("idle-mysql", Engine::MySql, Tree::flat, &[NOTHING_TO_DO]),
@@ -52,8 +58,10 @@ const fn filling(name: &'static str, engine: Engine) -> Workload {
     Workload { name, engine, tree: Tree::flat, contenders: backfills::CONTENDERS, check: backfills::check }
 }
 
-impl Workload {
-    pub fn default_rows(&self) -> u64 {
-        if self.engine == Engine::Postgres { 8_000_000 } else { 1_000_000 }
-    }
+const fn restoring(name: &'static str, engine: Engine, contenders: &'static [Contender]) -> Workload {
+    Workload { name, engine, tree: Tree::flat, contenders, check: restores::check }
+}
+
+pub fn default_rows(engine: Engine) -> u64 {
+    if engine == Engine::Postgres { 8_000_000 } else { 1_000_000 }
 }
