@@ -7,8 +7,10 @@ use drumlin_proto::{Fault, FaultKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
+use crate::pacing::Limits;
+
 /// Holds secrets, so it has no `Debug`.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Connection {
     pub name: String,
     /// A URL or a folder, in which `${NAME}` is still to be read from the environment.
@@ -17,6 +19,7 @@ pub struct Connection {
     pub base: PathBuf,
     /// The ledger's table, if it is not `drumlin_ledger` in the default schema.
     pub ledger: Option<String>,
+    pub limits: Limits,
 }
 
 impl Connection {

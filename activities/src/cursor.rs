@@ -6,18 +6,39 @@ use anyhow::Result;
 use drumlin_proto::{Key, KeyRange};
 
 use crate::pacer::Pacer;
-use crate::sql::{Db, is_integer};
+use crate::sql::{Db, is_integer, one_of};
 use crate::tree::Target;
 
 const MOST_SCANNED_ROWS: u64 = 500_000;
 /// Where integer keys have few gaps, this many windows are cut by arithmetic before the server is asked again.
 const UNPROBED_WINDOWS: u32 = 15;
+const MOST_SOUGHT_ROWS: u64 = 10_000;
+/// Keeps seeks that fail to a small part of the time.
+const WALK_FOR_EACH_FAILED_SEEK: u32 = 30;
 
+#[derive(Clone)]
 pub struct Window {
     pub range: KeyRange,
     /// The most rows that it can hold.
     pub rows: u64,
+    /// ` AND …`, where an index has listed its rows. The range may then hold any number of others.
+    pub among: String,
     started: Instant,
+}
+
+impl Window {
+    fn new(range: KeyRange, rows: u64) -> Self {
+        Self { range, rows, among: String::new(), started: Instant::now() }
+    }
+
+    pub async fn halves(&self, db: &mut Db, target: &Target) -> Result<Vec<Self>> {
+        let (KeyRange { after, through }, rows) = (self.range.clone(), self.rows.div_ceil(2));
+        let all = target.rows_in(&self.range)? + &self.among;
+        let middle = target.key_at(db, &all, "", rows - 1).await?.or(through.clone());
+        let ranges = [KeyRange { after, through: middle.clone() }, KeyRange { after: middle, through }];
+        let half = |range| Self { among: self.among.clone(), ..Self::new(range, rows) };
+        Ok(ranges.into_iter().filter(|range| range.after != range.through).map(half).collect())
+    }
 }
 
 pub struct Cursor {
@@ -26,15 +47,22 @@ pub struct Cursor {
     pacer: Pacer,
     unprobed: u32,
     descending: bool,
+    next_seek: Option<Instant>,
 }
 
 impl Cursor {
     pub fn new(range: KeyRange) -> Self {
-        Self { range, pacer: Pacer::up_to(MOST_SCANNED_ROWS), unprobed: 0, descending: false }
+        Self {
+            range,
+            pacer: Pacer::up_to(MOST_SCANNED_ROWS),
+            unprobed: 0,
+            descending: false,
+            next_seek: None,
+        }
     }
 
-    pub fn up_to(self, rows: u64) -> Self {
-        Self { pacer: Pacer::up_to(rows), ..self }
+    pub fn paced_by(self, pacer: Pacer) -> Self {
+        Self { pacer, ..self }
     }
 
     pub fn descending(self, descending: bool) -> Self {
@@ -46,13 +74,13 @@ impl Cursor {
     }
 
     pub async fn window(&mut self, db: &mut Db, target: &Target) -> Result<Window> {
-        let (started, rows) = (Instant::now(), self.pacer.size());
+        let rows = self.pacer.size();
         if self.descending {
             let after = target
                 .key_at(db, &target.rows_in(&self.range)?, " DESC", rows)
                 .await?
                 .or(self.range.after.clone());
-            return Ok(Window { range: KeyRange { after, ..self.range.clone() }, rows, started });
+            return Ok(Window::new(KeyRange { after, ..self.range.clone() }, rows));
         }
         let number = |key: &Option<Key>| match (target.walk_key(), key) {
             ([column], Some(key)) if is_integer(column) => key.values.first()?.parse::<i128>().ok(),
@@ -62,11 +90,7 @@ impl Cursor {
         if let Some((after, last)) = ends.filter(|_| self.unprobed > 0) {
             self.unprobed -= 1;
             let through = Key { values: vec![last.min(after + i128::from(rows)).to_string()] };
-            return Ok(Window {
-                range: KeyRange { through: Some(through), ..self.range.clone() },
-                rows,
-                started,
-            });
+            return Ok(Window::new(KeyRange { through: Some(through), ..self.range.clone() }, rows));
         }
         let range = target.window(db, &self.range, rows).await?;
         if ends
@@ -75,7 +99,27 @@ impl Cursor {
         {
             self.unprobed = UNPROBED_WINDOWS;
         }
-        Ok(Window { range, rows, started })
+        Ok(Window::new(range, rows))
+    }
+
+    /// A window of up to `most` matching rows, however far apart, if an index lists them. Then a nightly run
+    /// or a clean-up costs what it deletes, and not what the table holds.
+    pub async fn seek(&mut self, db: &mut Db, target: &Target, most: u64) -> Result<Option<Window>> {
+        let (began, most) = (Instant::now(), most.min(self.pacer.size()).min(MOST_SOUGHT_ROWS));
+        if self.next_seek.is_some_and(|next| began < next) {
+            return Ok(None);
+        }
+        let Some(keys) = target.seek(db, &self.range, most).await? else {
+            self.next_seek = Some(Instant::now() + began.elapsed() * WALK_FOR_EACH_FAILED_SEEK);
+            return Ok(None);
+        };
+        let last = keys.iter().last().filter(|_| keys.len() as u64 == most);
+        let through = last.map(|key| target.spell_key(key.cells())).or(self.range.through.clone());
+        let filters = one_of(target.dialect, &target.selection.alias, target.walk_key(), &keys, true);
+        let listed =
+            filters.into_iter().map(|filter| filter.sql).reduce(|all, next| format!("{all} OR {next}"));
+        let window = Window::new(KeyRange { through, ..self.range.clone() }, keys.len() as u64);
+        Ok(Some(Window { among: format!(" AND ({})", listed.as_deref().unwrap_or("1 = 0")), ..window }))
     }
 
     /// Cuts the window down to the first `most` rows that match the job.
@@ -108,7 +152,7 @@ impl Cursor {
 
     /// Learns from a window whose rows took `weight`.
     pub fn record(&mut self, window: &Window, weight: u64) {
-        self.pacer.record(window.rows, window.started.elapsed(), weight);
+        self.pacer.record(window.rows.max(1), window.started.elapsed(), weight);
     }
 
     /// Moves upward, past the window.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::format::Month;
-use crate::job::{Age, AgeLimit, AgeUnit, Job};
+use crate::job::{Age, AgeUnit, Job};
 use crate::rows::Row;
 use crate::sql::{Dialect, is_integer};
 use crate::tree::Names;
@@ -46,7 +46,7 @@ impl Selection {
             job.table.rsplit('.').next().unwrap_or(own_name)
         };
         // The line break ends a trailing comment.
-        let filter = job.filter.as_ref().map_or("1 = 1".to_owned(), |filter| format!("({filter}\n)"));
+        let filter = job.bound_filter(dialect)?.map_or("1 = 1".to_owned(), |filter| format!("({filter}\n)"));
         let age =
             job.age.as_ref().map(|age| Cutoff::new(dialect, age, root, alias, as_of, &filter)).transpose()?;
         let matches = match (&age, &job.filter) {
@@ -83,13 +83,7 @@ impl Cutoff {
             FaultKind::Usage
                 .because(format!("age_column `{}` is of type {}{how}", column.name, column.sql_type))
         };
-        let instant = match age.limit {
-            AgeLimit::Before(instant) => instant,
-            AgeLimit::OlderThan(span) => Timestamp::from_second(as_of.as_second())?
-                .to_zoned(age.zone.clone())
-                .checked_sub(span)?
-                .timestamp(),
-        };
+        let instant = age.cutoff(as_of)?;
         let local = instant.to_zoned(age.zone.clone()).datetime();
         let clock = |time: jiff::civil::DateTime| time.strftime("%Y-%m-%d %H:%M:%S%.f").to_string();
         let utc = clock(instant.to_zoned(TimeZone::UTC).datetime());

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::Result;
-use drumlin_proto::FaultKind;
+use drumlin_proto::{Action, FaultKind, word};
 use itertools::Itertools;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
@@ -13,6 +13,9 @@ use serde::Deserialize;
 
 use crate::backfill::Backfill;
 use crate::connection::Connection;
+use crate::params::Params;
+use crate::policy::Policy;
+use crate::purge::Purge;
 use crate::sql::Source;
 use crate::store::StoreAddress;
 
@@ -31,12 +34,16 @@ pub struct Job {
     pub allow_triggers: Vec<String>,
     pub max_family_rows: u64,
     pub max_family_bytes: u64,
+    pub policy: Policy,
+    /// The values of one run; see [`Job::with_params`].
+    pub params: Params,
 }
 
 #[derive(Clone)]
 pub enum Work {
     Archive { to: Connection },
     Backfill(Backfill),
+    Purge(Purge),
 }
 
 #[derive(Clone)]
@@ -46,6 +53,18 @@ pub struct Age {
     pub unit: Option<AgeUnit>,
     /// The zone of a column that has none of its own.
     pub zone: TimeZone,
+    /// The job adds the column where it is missing.
+    pub add: Option<ExistingRows>,
+}
+
+/// What becomes of the rows that a table has when it gets its age column.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub enum ExistingRows {
+    /// They expire one period later.
+    #[serde(rename = "keep_existing")]
+    Keep,
+    #[serde(rename = "expire_existing")]
+    Expire,
 }
 
 #[derive(Clone)]
@@ -66,6 +85,7 @@ pub enum AgeUnit {
 pub enum ChildPolicy {
     Follow,
     Hold,
+    Unlink,
 }
 
 /// A relation that has no foreign key.
@@ -78,11 +98,29 @@ pub struct Link {
 }
 
 impl Job {
+    /// What a run of it does.
+    pub fn action(&self) -> Action {
+        match self.work {
+            Work::Archive { .. } => Action::Archive,
+            Work::Backfill(_) => Action::Backfill,
+            Work::Purge(_) => Action::Purge,
+        }
+    }
+
+    /// A purge by a function may name no database.
+    pub fn has_source(&self) -> bool {
+        !self.source.name.is_empty()
+    }
+
     /// The store of a job that archives.
     pub(crate) fn to(&self) -> Result<&Connection> {
         let Work::Archive { to } = &self.work else {
             return Err(FaultKind::Usage
-                .because(format!("job `{}` is a backfill, and has no archive", self.name))
+                .because(format!(
+                    "job `{}` is a {}, and has no archive",
+                    self.name,
+                    word(self.action().as_str_name())
+                ))
                 .into());
         };
         Ok(to)
@@ -103,19 +141,41 @@ impl Job {
     /// Everything that decides which rows leave and where they go, without secrets.
     pub fn definition(&self) -> Result<BTreeMap<String, String>> {
         let mut parts = vec![
-            ("source", Source::resolve(&self.source)?.address),
+            (
+                "source",
+                if self.has_source() { Source::resolve(&self.source)?.address } else { String::new() },
+            ),
             match &self.work {
                 Work::Archive { to } => ("to", StoreAddress::resolve(to)?.to_string()),
                 Work::Backfill(backfill) => backfill.definition(),
+                Work::Purge(purge) => ("kind", purge.definition().to_owned()),
             },
-            ("table", self.table.clone()),
-            ("where", self.filter.clone().unwrap_or_default()),
             (
                 "children",
                 self.children.iter().map(|(table, policy)| format!("{table}: {policy:?}")).join(", "),
             ),
             ("links", self.links.iter().map(Link::to_string).sorted().join(", ")),
         ];
+        match &self.parts()[..] {
+            [only] => parts.extend(only.selection()),
+            list => {
+                let describe = |part: &Job| {
+                    let given = part.selection().into_iter().filter(|(_, value)| !value.is_empty());
+                    given.map(|(key, value)| format!("{key} = {value}")).join(", ")
+                };
+                parts.push(("tables", list.iter().map(describe).join("; ")));
+            }
+        }
+        Ok(parts
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(key, value)| (key.into(), value))
+            .collect())
+    }
+
+    fn selection(&self) -> Vec<(&'static str, String)> {
+        let mut parts =
+            vec![("table", self.table.clone()), ("where", self.filter.clone().unwrap_or_default())];
         if self.all_rows && self.backfill().is_ok() {
             parts.push(("all_rows", "true".to_owned()));
         }
@@ -123,6 +183,7 @@ impl Job {
             parts.extend([
                 ("age_column", age.column.clone()),
                 ("age_unit", age.unit.map(|unit| format!("{unit:?}")).unwrap_or_default()),
+                ("add_age_column", age.add.map(|rows| format!("{rows:?}")).unwrap_or_default()),
                 ("time_zone", age.zone_name().to_owned()),
                 match &age.limit {
                     AgeLimit::OlderThan(span) => ("older_than", format!("{span:#}")),
@@ -130,11 +191,7 @@ impl Job {
                 },
             ]);
         }
-        Ok(parts
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty())
-            .map(|(key, value)| (key.into(), value))
-            .collect())
+        parts
     }
 }
 
@@ -149,6 +206,15 @@ pub fn differences(old: &BTreeMap<String, String>, new: &BTreeMap<String, String
 }
 
 impl Age {
+    /// Rows from before this instant are old, for a run that began at `as_of`.
+    pub fn cutoff(&self, as_of: Timestamp) -> Result<Timestamp> {
+        let as_of = Timestamp::from_second(as_of.as_second())?;
+        Ok(match self.limit {
+            AgeLimit::Before(instant) => instant,
+            AgeLimit::OlderThan(span) => as_of.to_zoned(self.zone.clone()).checked_sub(span)?.timestamp(),
+        })
+    }
+
     pub fn zone_name(&self) -> &str {
         self.zone.iana_name().unwrap_or("UTC")
     }

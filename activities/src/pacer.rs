@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-const TARGET: Duration = Duration::from_millis(100);
+pub const TARGET: Duration = Duration::from_millis(100);
 const LONGEST_TARGET: Duration = Duration::from_secs(1);
 const FIRST_SIZE: f64 = 500.0;
 const GROWTH: f64 = 1.5;
@@ -18,11 +18,16 @@ pub struct Pacer {
     size: f64,
     largest: f64,
     quickest: Duration,
+    target: Duration,
 }
 
 impl Pacer {
     pub fn up_to(largest: u64) -> Self {
-        Self { size: FIRST_SIZE, largest: largest as f64, quickest: Duration::MAX }
+        Self { size: FIRST_SIZE, largest: largest as f64, quickest: Duration::MAX, target: TARGET }
+    }
+
+    pub fn aiming_at(self, target: Duration) -> Self {
+        Self { target: target.clamp(Duration::from_millis(1), LONGEST_TARGET), ..self }
     }
 
     pub fn size(&self) -> u64 {
@@ -33,7 +38,7 @@ impl Pacer {
     pub fn record(&mut self, size: u64, took: Duration, weight: u64) {
         // Round trips cost the same at any size, and shrinking cannot win them back.
         self.quickest = self.quickest.min(took);
-        let target = (self.quickest * 2).clamp(TARGET, LONGEST_TARGET);
+        let target = (self.quickest * 2).clamp(self.target, LONGEST_TARGET);
         let load = took.div_duration_f64(target).max(weight as f64 / MOST_WEIGHT as f64);
         let ideal = size as f64 / load;
         let next = if load > 1.0 { ideal.min(self.size) } else { ideal.clamp(self.size, self.size * GROWTH) };

@@ -1,13 +1,16 @@
 //! The walk over a root table's key: where it ends, and its next window. No statement here scans the whole table.
 
 use anyhow::Result;
-use drumlin_proto::{Encoding, Key, KeyRange};
+use drumlin_proto::{Encoding, Engine, FaultKind, Key, KeyRange};
 
-use crate::sql::{Budget, Db, Facts, is_integer};
+use crate::classify;
+use crate::rows::Rows;
+use crate::sql::{Budget, Db, Facts, Transaction, is_integer, key_range, names};
 use crate::tree::Target;
 
 /// Up to this many rows are simply counted.
 pub const COUNTED_ROWS: u64 = 100_000;
+pub const UNDATED: &str = "age column is NULL or zero";
 const SAMPLES: i128 = 40;
 const ROWS_A_SAMPLE: u64 = 100;
 
@@ -71,7 +74,7 @@ impl Target {
     /// A nightly run then walks last night's rows, and not the whole table.
     async fn few_candidates(&self, db: &mut Db, root: &Facts, all: &str) -> Result<Option<Vec<String>>> {
         let Some(age) = &self.selection.age else { return Ok(None) };
-        let indexed = root.indexes.iter().any(|index| index.columns.first() == Some(&age.column.name));
+        let indexed = root.has_index_on(&age.column.name);
         // Through a UNION, only numbers are sure to keep their order.
         if !indexed || self.tree.root().key.is_empty() || !self.walk_key().iter().all(is_integer) {
             return Ok(None);
@@ -103,6 +106,61 @@ impl Target {
         window.through = horizon.map(|place| Key { values: vec![place] }).or(window.through);
         window.through = self.key_at(db, &self.rows_in(&window)?, "", rows - 1).await?.or(window.through);
         Ok(window)
+    }
+
+    /// Whether an index other than the key might list the rows that match.
+    pub fn may_be_sought(&self, root: &Facts) -> bool {
+        let others = root.indexes.iter().filter(|index| index.name != root.table.key_index);
+        let mut columns = others.filter_map(|index| index.columns.first());
+        // SQLite cannot give up on a statement that turns out to be a scan.
+        self.dialect.engine() != Engine::Sqlite
+            && !root.table.key.is_empty()
+            && columns.any(|column| names(&self.selection.matches, column))
+    }
+
+    /// The first `most` keys in the range that match, if they are few and the server finds them all at a glance.
+    pub async fn seek(&self, db: &mut Db, range: &KeyRange, most: u64) -> Result<Option<Rows>> {
+        let (dialect, alias, key) = (self.dialect, &self.selection.alias, self.walk_key());
+        let names: Vec<_> = key.iter().map(|column| dialect.reference(alias, &column.name)).collect();
+        let found = format!(
+            "FROM (SELECT {} FROM {} WHERE {} AND {} LIMIT {COUNTED_ROWS}) AS {}",
+            names.join(", "),
+            dialect.aliased(self.tree.root(), alias),
+            key_range(dialect, alias, key, range.after.as_ref(), range.through.as_ref())?,
+            self.selection.matches,
+            dialect.quote(alias)
+        );
+        let list =
+            format!("SELECT {} {found} {} LIMIT {most}", dialect.select_list(alias, key), self.order_by(""));
+        db.begin(Transaction::Glance).await?;
+        let keys = match db.number(&format!("SELECT count(*) {found}")).await {
+            Ok(COUNTED_ROWS) => Ok(None),
+            Ok(_) => db.read(&list, key, &mut { Budget::UNLIMITED }).await.map(Some),
+            Err(error) => Err(error),
+        };
+        db.rollback().await;
+        keys.or_else(
+            |error| if classify(&error).kind() == FaultKind::Transient { Ok(None) } else { Err(error) },
+        )
+    }
+
+    /// Counting rows without an age takes a scan of its own, which an index can show to be needless.
+    pub async fn may_be_undated(&self, db: &mut Db, root: &Facts) -> Result<bool> {
+        let Some((age, undated)) =
+            self.selection.age.as_ref().and_then(|age| Some((age, age.undated.as_ref()?)))
+        else {
+            return Ok(false);
+        };
+        if !root.has_index_on(&age.column.name) || self.dialect.engine() == Engine::Sqlite {
+            return Ok(true);
+        }
+        let (from, by_age) =
+            (self.dialect.aliased(&root.table, &self.selection.alias), self.dialect.quote(&age.column.name));
+        db.begin(Transaction::Snapshot).await?;
+        let found =
+            db.number(&format!("SELECT 1 FROM {from} WHERE {undated} ORDER BY {by_age} LIMIT 1")).await?;
+        db.commit().await?;
+        Ok(found == 1)
     }
 
     /// Roots in the range that stay only because they have no age.

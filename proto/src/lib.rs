@@ -8,8 +8,10 @@ mod generated {
 }
 mod backfill;
 mod fault;
+mod progress;
 mod schema;
 mod tally;
 
 pub use generated::*;
+pub use progress::word;
 pub use tally::{CHANGED, Counts, LOCKED, add_counts};

@@ -1,20 +1,27 @@
 //! The command line, and how a command's end becomes an exit code.
 
+use std::io::{IsTerminal, stderr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use drumlin_activities::classify;
+use drumlin_activities::{Job, classify};
 use drumlin_proto::{Action, FaultKind};
+use itertools::Itertools;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::{approve, catalog, control, demo, init, plan, rejects, run, status, verify, worker};
+use crate::commands::{
+    approve, catalog, control, demo, history, init, plan, rejects, run, schedule, status, tune, verify,
+    worker,
+};
 use crate::job_file::JobFile;
 use crate::show::Output;
+use crate::temporal::Signal;
 use crate::{Drumlin, interrupt};
 
-/// Archives old rows with their descendants, and fills new columns, without losing a row.
+/// Archives old rows with their descendants, purges expired ones, and fills new columns, without losing a row.
 #[derive(Parser)]
 #[command(name = "drumlin", version)]
 struct Cli {
@@ -36,27 +43,53 @@ enum Command {
     Init(init::Options),
     /// Show what a job would do and what stands in its way; change nothing
     Plan {
-        job: String,
+        #[command(flatten)]
+        run: Which,
         /// Show the values that a backfill would give this many rows; this calls its API
         #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = clap::value_parser!(u64).range(..=1000))]
         sample: u64,
     },
     /// Show the plan, ask, and run a job, or go on with its open run
     Run {
-        job: String,
+        #[command(flatten)]
+        run: Which,
         #[command(flatten)]
         options: run::Options,
     },
-    /// Show how a job's run stands, or every job's
-    Status { job: Option<String> },
+    /// Show how a job's runs stand, or every job's
+    Status {
+        job: Option<String>,
+        /// Only the run with this parameter
+        #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parameter, requires = "job")]
+        params: Vec<(String, String)>,
+        /// Keep showing them
+        #[arg(long)]
+        watch: bool,
+    },
+    /// List a job's finished runs, from its ledger
+    History { job: String },
     /// Stop a run until it is resumed
-    Pause { job: String },
+    Pause(Which),
     /// Go on with a run that is paused or waiting
-    Resume { job: String },
+    Resume(Which),
     /// Settle what a run has moved, and end it
-    Cancel { job: String },
+    Cancel(Which),
+    /// Change the pace of an open run
+    Tune {
+        #[command(flatten)]
+        run: Which,
+        #[command(flatten)]
+        options: tune::Options,
+    },
     /// Let a job past something that it stopped at
-    Approve { job: String, gate: approve::Gate },
+    Approve {
+        #[command(flatten)]
+        run: Which,
+        gate: approve::Gate,
+    },
+    /// Run jobs on their schedules
+    #[command(subcommand)]
+    Schedule(schedule::Command),
     /// List the rows that a backfill could not fill, or try them again
     Rejects {
         job: String,
@@ -75,7 +108,11 @@ enum Command {
         options: run::Options,
     },
     /// Work on every job in the file until stopped
-    Worker,
+    Worker {
+        /// Serve /metrics and /healthz here, such as 127.0.0.1:9464
+        #[arg(long, env = "DRUMLIN_LISTEN", value_name = "ADDRESS")]
+        listen: Option<SocketAddr>,
+    },
     /// Print the SQL that makes a job's archive queryable
     Catalog {
         job: String,
@@ -84,6 +121,31 @@ enum Command {
     },
     /// Print a script that completes commands in this shell
     Completions { shell: clap_complete::Shell },
+}
+
+/// A run is a job and its parameters.
+#[derive(clap::Args)]
+struct Which {
+    job: String,
+    /// The value of `:NAME` in the job's `where`
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parameter)]
+    params: Vec<(String, String)>,
+}
+
+fn parameter(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim().trim_start_matches(':').to_owned(), value.to_owned()))
+}
+
+impl Which {
+    fn in_file(self, file: &JobFile) -> Result<Job> {
+        if let Some(name) = self.params.iter().map(|(name, _)| name).duplicates().next() {
+            return Err(FaultKind::Usage
+                .because(format!("--param {name} is given twice; a run takes one value"))
+                .into());
+        }
+        file.job(&self.job)?.with_params(self.params.into_iter().collect())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,7 +162,7 @@ impl From<FaultKind> for Exit {
     fn from(kind: FaultKind) -> Self {
         match kind {
             FaultKind::Transient | FaultKind::Blocked => Self::Failed,
-            FaultKind::Usage => Self::Usage,
+            FaultKind::Usage | FaultKind::Input => Self::Usage,
             FaultKind::Damaged | FaultKind::Inexact => Self::Verification,
             FaultKind::Unsafe => Self::Unsafe,
         }
@@ -125,9 +187,14 @@ pub fn main(drumlin: &Drumlin) -> i32 {
 }
 
 fn execute(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
-    let quiet = if matches!(cli.command, Command::Worker) { "off,drumlin=info" } else { "off" };
+    let quiet = if matches!(cli.command, Command::Worker { .. }) { "off,drumlin=info" } else { "off" };
     let filter = EnvFilter::try_from_env("DRUMLIN_LOG").unwrap_or_else(|_| quiet.into());
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
+    if cli.json {
+        log.json().flatten_event(true).init()
+    } else {
+        log.with_ansi(stderr().is_terminal()).init()
+    }
     // A segment has a file open for each table and month.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files.min(1 << 16), most_files).ok();
@@ -146,23 +213,37 @@ fn execute(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
 }
 
 async fn dispatch(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
-    let file = || JobFile::read(&cli.config, &drumlin.functions);
+    let file = || JobFile::read(&cli.config, drumlin);
     match cli.command {
         Command::Demo { story } => demo::demo(story.unwrap_or_default(), output).await,
-        Command::Plan { job, sample } => plan::plan(file()?.job(&job)?, sample, output).await,
+        Command::Plan { run, sample } => plan::plan(&run.in_file(&file()?)?, sample, output).await,
         Command::Rejects { job, options } => rejects::rejects(file()?.job(&job)?, options, output).await,
-        Command::Run { job, options } => {
-            let job = file()?.job(&job)?.clone();
-            run::run(&job, run::action_of(&job), options, output).await
+        Command::Run { run, options } => {
+            let job = run.in_file(&file()?)?;
+            run::run(&job, job.action(), options, output).await
         }
         Command::Restore { job, options, .. } => {
             run::run(file()?.job(&job)?, Action::Restore, options, output).await
         }
-        Command::Status { job } => status::status(&file()?, job.as_deref(), output).await,
-        Command::Pause { job } => control::pause(file()?.job(&job)?, output).await,
-        Command::Resume { job } => control::resume(file()?.job(&job)?, output).await,
-        Command::Cancel { job } => control::cancel(file()?.job(&job)?, output).await,
-        Command::Approve { job, gate } => approve::approve(file()?.job(&job)?, gate, output).await,
+        Command::Status { job: None, watch, .. } => status::status(&file()?.jobs, false, watch, output).await,
+        Command::Status { job: Some(job), params, watch } => {
+            let file = file()?;
+            let job = if params.is_empty() {
+                file.job(&job)?.clone()
+            } else {
+                Which { job, params }.in_file(&file)?
+            };
+            status::status(&[job], true, watch, output).await
+        }
+        Command::History { job } => history::history(file()?.job(&job)?, output).await,
+        Command::Pause(run) => control::stop(&run.in_file(&file()?)?, Signal::Pause, output).await,
+        Command::Cancel(run) => control::stop(&run.in_file(&file()?)?, Signal::Cancel, output).await,
+        Command::Resume(run) => {
+            control::go_on(&run.in_file(&file()?)?, Signal::Resume, |_| Ok(()), output).await
+        }
+        Command::Tune { run, options } => tune::tune(&run.in_file(&file()?)?, options, output).await,
+        Command::Approve { run, gate } => approve::approve(&run.in_file(&file()?)?, gate, output).await,
+        Command::Schedule(command) => schedule::schedule(&file()?, command, output).await,
         Command::Verify { job } => verify::verify(file()?.job(&job)?, output).await,
         Command::Init(options) => init::init(&cli.config, options, output).await,
         Command::Catalog { job, options } => catalog::catalog(file()?.job(&job)?, options, output).await,
@@ -173,6 +254,6 @@ async fn dispatch(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
             output.message(&script, &serde_json::json!({ "script": script }));
             Ok(Exit::Done)
         }
-        Command::Worker => worker::worker(&file()?).await,
+        Command::Worker { listen } => worker::worker(&file()?, listen).await,
     }
 }

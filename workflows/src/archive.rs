@@ -1,18 +1,16 @@
 //! An archive: copy, verify, delete and settle, for each segment.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
-use drumlin_proto::{CHANGED, CopyInput, FaultKind, LOCKED, Outcome, Segment, Stretch, Tally, add_counts};
+use drumlin_proto::{CopyInput, FaultKind, Outcome, Segment, Stretch, Tally, add_counts};
 use temporalio_workflow::join_all;
 
-use crate::run::{Context, RunContext};
+use crate::context::{Context, RunContext};
 use crate::steps::{self, Stop, work};
-use crate::todo;
+use crate::{gate, todo};
 
 /// One lane copies while the others verify, delete and settle.
 const LANES: usize = 3;
-/// How often keys are walked again for families that changed or were locked.
-const LATER_PASSES: u32 = 3;
 /// Segments double from the first size to the largest, so that deleting starts early.
 const FIRST_SEGMENT_BYTES: u64 = 8 << 20;
 const DOUBLINGS: u32 = 5;
@@ -20,7 +18,13 @@ const DOUBLINGS: u32 = 5;
 const MOST_DAMAGED: u32 = 5;
 
 pub(crate) async fn archive(ctx: &Context) -> bool {
-    join_all((0..LANES).map(|_| lane(ctx))).await;
+    // Each worker keeps to a cap by itself, and lanes may be on several.
+    let is_capped = ctx.state_mut(|run| {
+        run.rows_cleared = run.progress.rows();
+        let tuned = run.input.tuning.and_then(|tuning| tuning.rows_per_second);
+        tuned.map_or(run.terms.has_rate_cap, |rate| rate > 0)
+    });
+    join_all((0..if is_capped { 1 } else { LANES }).map(|_| lane(ctx))).await;
     ctx.state(|run| run.checkpoint.todo.is_empty())
 }
 
@@ -48,18 +52,20 @@ async fn next_stretch(ctx: &Context) -> Option<Stretch> {
 }
 
 async fn segment(ctx: &Context, stretch: Stretch) -> Result<(), Stop> {
-    let (walked, segment, held) = copy(ctx, stretch).await?;
+    let (walked, segment, held, rows) = copy(ctx, stretch).await?;
     let Some(segment) = segment else {
         ctx.record(None, held);
         return Ok(());
     };
-    let deleted = verify_and_delete(ctx, &segment).await;
+    let deleted = verify_and_delete(ctx, &segment, rows).await;
     let settled = ctx.settle(&segment).await;
 
     let Outcome { tally, complete } = settled.as_ref().cloned().unwrap_or_default();
     let mut tally = tally.unwrap_or_default();
     add_counts(&mut tally.stayed, held.stayed);
-    if let Some(again) = walk_again(ctx, walked, complete, &tally) {
+    ctx.state_mut(|run| run.rows_cleared = (run.rows_cleared + tally.total_rows()).saturating_sub(rows));
+    let again = if complete { todo::later_pass(walked, &tally, ctx.now()) } else { Some(walked) };
+    if let Some(again) = again {
         // The next walk counts whatever stays.
         tally.stayed.clear();
         ctx.state_mut(|run| todo::put_back(&mut run.checkpoint.todo, again));
@@ -68,8 +74,8 @@ async fn segment(ctx: &Context, stretch: Stretch) -> Result<(), Stop> {
     settled.and(deleted)
 }
 
-async fn copy(ctx: &Context, stretch: Stretch) -> Result<(Stretch, Option<Segment>, Tally), Stop> {
-    ctx.sleep(Duration::from_secs(stretch.not_before.saturating_sub(now(ctx)))).await;
+async fn copy(ctx: &Context, stretch: Stretch) -> Result<(Stretch, Option<Segment>, Tally, u64), Stop> {
+    ctx.sleep(Duration::from_secs(stretch.not_before).saturating_sub(ctx.now())).await;
     let input = ctx.state(|run| CopyInput {
         run: Some(run.input.clone()),
         stretch: Some(stretch.clone()),
@@ -89,13 +95,22 @@ async fn copy(ctx: &Context, stretch: Stretch) -> Result<(Stretch, Option<Segmen
             checkpoint.sequence = segment.sequence;
             checkpoint.segments += 1;
         }
-        Ok((walked, copied.segment, Tally { stayed: copied.stayed, ..Tally::default() }))
+        Ok((walked, copied.segment, Tally { stayed: copied.stayed, ..Tally::default() }, copied.rows))
     })
 }
 
-async fn verify_and_delete(ctx: &Context, segment: &Segment) -> Result<(), Stop> {
+async fn verify_and_delete(ctx: &Context, segment: &Segment, rows: u64) -> Result<(), Stop> {
+    let verify = || work(ctx, steps::VerifyStep, ctx.input_for(segment), &segment.id);
+    let total = ctx.state_mut(|run| {
+        run.rows_cleared += rows;
+        run.rows_cleared
+    });
     let result = async {
-        work(ctx, steps::VerifyStep, ctx.input_for(segment), &segment.id).await?;
+        verify().await?;
+        // A person may take days, and the files may not outlast that.
+        if gate::cap(ctx, total).await? | gate::first_delete(ctx).await? {
+            verify().await?;
+        }
         work(ctx, steps::DeleteStep, ctx.input_for(segment), &segment.id).await
     };
     let result = result.await;
@@ -106,21 +121,4 @@ async fn verify_and_delete(ctx: &Context, segment: &Segment) -> Result<(), Stop>
     });
     // The rows are still in the source, so a damaged segment is simply copied again.
     if damaged && in_a_row < MOST_DAMAGED { Ok(()) } else { result }
-}
-
-fn walk_again(ctx: &Context, walked: Stretch, complete: bool, tally: &Tally) -> Option<Stretch> {
-    if !complete {
-        return Some(walked);
-    }
-    let contended = [CHANGED, LOCKED].iter().any(|reason| tally.stayed.contains_key(*reason));
-    (contended && walked.pass < LATER_PASSES).then(|| Stretch {
-        pass: walked.pass + 1,
-        not_before: now(ctx) + (1 << walked.pass),
-        ..walked
-    })
-}
-
-fn now(ctx: &Context) -> u64 {
-    let since_epoch = ctx.workflow_time().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    since_epoch.unwrap_or_default().as_secs()
 }

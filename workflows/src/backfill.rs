@@ -5,10 +5,10 @@ use std::time::Duration;
 use drumlin_proto::{Baton, Filled, Stage, Turn, TurnInput, WriteInput};
 use temporalio_workflow::{ChildWorkflowOptions, ChildWorkflowStartError, join};
 
-use crate::run::{Context, RunContext, RunWorkflow};
-use crate::steps::{Stop, VerifyFillStep, WriteStep, lingering, work};
+use crate::context::{Context, RunContext};
+use crate::steps::{Stop, VerifyFillStep, WriteStep, lingering, shown, work};
 use crate::timer::sleep;
-use crate::turn::{TurnWorkflow, api_queue};
+use crate::{RunWorkflow, TurnWorkflow, api_queue, job_queue};
 
 /// How long a run that was handed the turn has to take it.
 const HEAD_START: Duration = Duration::from_secs(2);
@@ -47,9 +47,11 @@ async fn fetch_and_write(ctx: &Context, api: &str) -> Result<Stage, Stop> {
     let (run, baton, interrupt) =
         ctx.state_mut(|run| (Some(run.input.clone()), run.checkpoint.baton.take(), run.interrupt.clone()));
     let input = TurnInput { run: run.clone(), task_queue: ctx.task_queue().to_owned(), baton };
+    // Someone else's worker polls only its own queue.
+    let is_hosted = ctx.task_queue() != ctx.state(|run| job_queue(&run.input.job));
     let options = ChildWorkflowOptions::builder()
         .workflow_id(api_queue(api))
-        .task_queue(api_queue(api))
+        .task_queue(if is_hosted { ctx.task_queue().to_owned() } else { api_queue(api) })
         .cancellation_token(interrupt.clone())
         .build();
     let turn = match ctx.start_child_workflow(TurnWorkflow::run, input, options).await {
@@ -78,7 +80,7 @@ async fn fetch_and_write(ctx: &Context, api: &str) -> Result<Stage, Stop> {
             Err(fault) => drop(ctx.stop(fault)),
         }
     };
-    let (turn, ()) = join!(fetch, write);
+    let (turn, ()) = shown(ctx, "fetch and write".to_owned(), async { join!(fetch, write) }).await;
     let next = turn.next();
     turn.fault.map_or(Ok(next), |fault| Err(Stop::Fault(fault)))
 }

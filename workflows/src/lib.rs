@@ -1,13 +1,24 @@
-//! Drumlin's workflow. It only orders the steps; it touches no database and no store.
+//! Drumlin's workflows. They only order the steps; they touch no database and no store.
 
 mod archive;
 mod backfill;
+mod context;
+pub mod gate;
+mod launch;
+mod names;
+mod purge;
 mod restore;
 mod run;
+mod spell;
 pub mod steps;
+mod summary;
 mod timer;
 mod todo;
 mod turn;
 
-pub use run::{PROGRESS_MEMO, RunWorkflow};
-pub use turn::{TurnWorkflow, api_queue};
+pub use launch::LaunchWorkflow;
+pub use names::{
+    JOB_ATTRIBUTE, PROGRESS_MEMO, PULSE_SIGNAL, STATE_ATTRIBUTE, api_queue, job_queue, workflow_id,
+};
+pub use run::RunWorkflow;
+pub use turn::TurnWorkflow;

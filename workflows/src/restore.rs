@@ -2,7 +2,7 @@
 
 use drumlin_proto::ClaimInput;
 
-use crate::run::{Context, RunContext};
+use crate::context::{Context, RunContext};
 use crate::steps::{self, Stop, work};
 
 /// Goes newest first, because a row can only have left after the rows that refer to it.

@@ -2,89 +2,87 @@
 
 use std::time::Duration;
 
-use drumlin_proto::{
-    Action, Baton, Checkpoint, FaultKind, Outcome, Progress, Run, Segment, SegmentInput, State, Tally,
-};
+use drumlin_proto::{Baton, Checkpoint, Progress, Pulse, Run, State, Terms, Tuning};
+use serde::de::DeserializeOwned;
 use temporalio_common::MemoValues;
+use temporalio_common::data_converters::RawValue;
 use temporalio_common::error::ApplicationFailure;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
-    ContinueAsNewOptions, MemoValue, SyncWorkflowContext, WaitConditionOptions, WorkflowCancellationToken,
-    WorkflowContext, WorkflowContextView, WorkflowResult,
+    ContinueAsNewOptions, RetryPolicy, SyncWorkflowContext, WorkflowCancellationToken, WorkflowContext,
+    WorkflowContextView, WorkflowResult,
 };
 
-use crate::archive::archive;
-use crate::backfill::backfill;
-use crate::restore::restore;
-use crate::steps::{self, Stop, clean_up, work};
+use crate::PROGRESS_MEMO;
+use crate::context::{Context, MOST_HISTORY_EVENTS, RunContext};
+use crate::gate::{self, Gate};
+use crate::spell::spell;
+use crate::steps::{ReportStep, options};
 
-/// The memo that holds the run's [`Progress`], so that reading it needs no worker.
-pub const PROGRESS_MEMO: &str = "progress";
-
-const MOST_HISTORY_EVENTS: u32 = 2_000;
 /// How often a waiting run looks whether the cause has been mended.
 const RECHECK: Duration = Duration::from_secs(60);
-const SETTLED_SHOWN: usize = 8;
+/// A run ends even if its report cannot be kept.
+const TRIES_TO_REPORT: u32 = 4;
 
 #[workflow]
+#[derive(Default)]
 pub struct RunWorkflow {
     pub(crate) input: Run,
     pub(crate) checkpoint: Checkpoint,
     pub(crate) progress: Progress,
+    pub(crate) terms: Terms,
     /// Cancelled to end the current spell of work.
     pub(crate) interrupt: WorkflowCancellationToken,
     /// Cancelled to end a wait for the API.
     pub(crate) nudge: WorkflowCancellationToken,
+    pub(crate) gate: Option<Gate>,
     pub(crate) copying: bool,
     pub(crate) busy_lanes: usize,
+    /// Rows that are archived, or in segments on their way to being so.
+    pub(crate) rows_cleared: u64,
+    /// These are only for showing the run.
+    pub(crate) steps: Vec<String>,
+    pub(crate) pulse: Option<Pulse>,
+    pub(crate) indexed_state: Option<State>,
+    pub(crate) misunderstood: &'static str,
 }
 
-pub(crate) type Context = WorkflowContext<RunWorkflow>;
-
+/// People type the input of signals, and one that failed to parse would fail the workflow. So each takes any.
 #[workflow_methods]
 impl RunWorkflow {
     #[init]
     fn new(_ctx: &WorkflowContextView, mut input: Run) -> Self {
         let mut checkpoint = input.checkpoint.take().unwrap_or_default();
         let progress = checkpoint.progress.take().unwrap_or_default();
-        let interrupt = WorkflowCancellationToken::new();
-        Self {
-            input,
-            checkpoint,
-            progress,
-            nudge: interrupt.child_token(),
-            interrupt,
-            copying: false,
-            busy_lanes: 0,
-        }
+        let terms = checkpoint.terms.take().unwrap_or_default();
+        Self { input, checkpoint, progress, terms, ..Self::default() }
     }
 
     #[run(name = "drumlin.run")]
     pub async fn run(ctx: &mut WorkflowContext<Self>) -> WorkflowResult<Progress> {
         begin(ctx);
         loop {
-            match ctx.state(|run| run.progress.clone()) {
-                ended if matches!(ended.state(), State::Done | State::Cancelled) => return Ok(ended),
-                failed if failed.state() == State::Failed => {
-                    return Err(ApplicationFailure::non_retryable(failed.fault.unwrap_or_default()).into());
-                }
-                _ if history_is_long(ctx) => {
+            match ctx.state(|run| run.progress.state()) {
+                state if state.is_final() => return end(ctx).await,
+                _ if ctx.history_is_long() => {
                     // Otherwise the run would show no progress until a worker takes up its next history.
                     let mut memo = MemoValues::new();
                     memo.insert(PROGRESS_MEMO, ctx.state(Self::shown));
                     let options = ContinueAsNewOptions::builder().memo(memo).build();
                     ctx.continue_as_new(ctx.state(Self::carried_over), options)?;
                 }
-                idle if matches!(idle.state(), State::Paused | State::Waiting) => rest(ctx).await,
-                _ => spell(ctx).await,
+                State::Paused | State::Waiting => rest(ctx).await,
+                _ => {
+                    ctx.publish();
+                    spell(ctx).await;
+                }
             }
-            ctx.publish();
         }
     }
 
     /// Settles the open segments and stops until `resume`.
     #[signal(name = "pause")]
-    pub fn pause(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: ()) {
+    pub fn pause(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: RawValue) {
         match self.progress.state() {
             State::Running => self.change_to(State::Pausing),
             State::Waiting => self.change_to(State::Paused),
@@ -95,29 +93,62 @@ impl RunWorkflow {
 
     /// Goes on with the tables that a person last confirmed.
     #[signal(name = "resume")]
-    pub fn resume(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: ()) {
-        self.go_on(ctx);
+    pub fn resume(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: RawValue) {
+        self.go_on();
+        self.acknowledge(ctx);
     }
 
     /// Resumes for a person who has seen the plan, and so accepts the table tree as it is now.
     #[signal(name = "confirm")]
-    pub fn confirm(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: ()) {
-        // A run at work has steps that go by the old list.
-        if self.progress.state() != State::Running {
-            self.checkpoint.tables.clear();
+    pub fn confirm(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: RawValue) {
+        self.open(gate::TREE);
+        self.go_on();
+        self.acknowledge(ctx);
+    }
+
+    /// Opens the gate that the run waits at, if the input is its name.
+    #[signal(name = "approve")]
+    pub fn approve(&mut self, ctx: &mut SyncWorkflowContext<Self>, input: RawValue) {
+        let is_open = typed::<String>(&input).is_some_and(|name| self.open(&name));
+        self.misunderstood =
+            if is_open { "" } else { "`approve` takes the gate that the run waits at, in quotes" };
+        self.acknowledge(ctx);
+    }
+
+    /// Takes a [`Tuning`], and starts the steps again with it.
+    #[signal(name = "tune")]
+    pub fn tune(&mut self, ctx: &mut SyncWorkflowContext<Self>, input: RawValue) {
+        self.misunderstood = "`tune` takes an object such as {\"rows_per_second\": 1000}";
+        if let Some(tuning) = typed::<Tuning>(&input).filter(|tuning| *tuning != Tuning::default()) {
+            self.input.tuning = Some(tuning.over(self.input.tuning.unwrap_or_default()));
+            self.misunderstood = "";
+            self.interrupt.cancel();
         }
-        self.go_on(ctx);
+        self.acknowledge(ctx);
     }
 
     /// Settles the open segments and ends the run, as Temporal's own cancellation does.
     #[signal(name = "cancel")]
-    pub fn cancel(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: ()) {
-        self.change_to(State::Cancelling);
+    pub fn cancel(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: RawValue) {
+        if !self.progress.state().is_final() {
+            self.change_to(State::Cancelling);
+        }
         self.acknowledge(ctx);
     }
 
+    /// From a step, which says why it waits, or how far it has come.
+    #[signal(name = "drumlin.pulse")]
+    pub fn pulse(&mut self, ctx: &mut SyncWorkflowContext<Self>, pulse: Pulse) {
+        self.pulse = Some(pulse);
+        ctx.set_current_details(self.summary(ctx.workflow_time()));
+        // A step that is held up for days sends many.
+        if ctx.history_length() > 2 * MOST_HISTORY_EVENTS {
+            self.interrupt.cancel();
+        }
+    }
+
     /// From another run, which has finished its turn at the API that both call.
-    #[signal(name = "your_turn")]
+    #[signal(name = "drumlin.your_turn")]
     pub fn your_turn(&mut self, _ctx: &mut SyncWorkflowContext<Self>, baton: Baton) {
         self.checkpoint.baton = Some(baton);
         self.nudge.cancel();
@@ -125,12 +156,31 @@ impl RunWorkflow {
 }
 
 impl RunWorkflow {
-    fn go_on(&mut self, ctx: &SyncWorkflowContext<Self>) {
+    pub(crate) fn has_approved(&self, gate: &str) -> bool {
+        self.checkpoint.approved.iter().any(|approved| approved == gate)
+    }
+
+    fn open(&mut self, name: &str) -> bool {
+        if self.gate.take_if(|gate| gate.name == name).is_some() {
+            self.checkpoint.approved.push(name.to_owned());
+            return true;
+        }
+        // A step that meets a new table stops the run. A run at work has steps that go by the old list.
+        let is_stopped = name == gate::TREE && self.progress.state() != State::Running;
+        if is_stopped {
+            self.checkpoint.tables.clear();
+            if self.progress.state() == State::Waiting {
+                self.go_on();
+            }
+        }
+        is_stopped
+    }
+
+    fn go_on(&mut self) {
         if matches!(self.progress.state(), State::Pausing | State::Paused | State::Waiting) {
             self.change_to(State::Running);
             self.progress.fault = None;
         }
-        self.acknowledge(ctx);
     }
 
     fn change_to(&mut self, state: State) {
@@ -141,99 +191,43 @@ impl RunWorkflow {
     fn acknowledge(&mut self, ctx: &SyncWorkflowContext<Self>) {
         self.progress.signals += 1;
         ctx.upsert_memo(self.memo()).expect("progress serializes");
-    }
-
-    fn shown(&self) -> Progress {
-        let Run { action, definition, as_of, limit, .. } = self.input.clone();
-        Progress { action, definition, as_of, limit, ..self.progress.clone() }
-    }
-
-    fn memo(&self) -> [(&'static str, Option<MemoValue>); 1] {
-        [(PROGRESS_MEMO, Some(MemoValue::new(self.shown())))]
+        ctx.set_current_details(self.summary(ctx.workflow_time()));
     }
 
     fn carried_over(&self) -> Run {
-        let checkpoint = Checkpoint { progress: Some(self.progress.clone()), ..self.checkpoint.clone() };
-        Run { checkpoint: Some(checkpoint), ..self.input.clone() }
+        let (progress, terms) = (Some(self.progress.clone()), Some(self.terms.clone()));
+        Run {
+            checkpoint: Some(Checkpoint { progress, terms, ..self.checkpoint.clone() }),
+            ..self.input.clone()
+        }
     }
+}
+
+fn typed<T: DeserializeOwned>(input: &RawValue) -> Option<T> {
+    serde_json::from_slice(&input.payloads.first()?.data).ok()
+}
+
+fn timestamp(ctx: &Context) -> String {
+    let now = ctx.workflow_time().and_then(|now| jiff::Timestamp::try_from(now).ok());
+    now.unwrap_or_default().to_string()
 }
 
 fn begin(ctx: &Context) {
-    let (id, now) = (ctx.run_id().to_owned(), ctx.workflow_time());
+    let (id, workflow_id, now) = (ctx.run_id().to_owned(), ctx.workflow_id().to_owned(), timestamp(ctx));
     ctx.state_mut(|run| {
+        run.input.workflow_id = workflow_id;
         if run.input.id.is_empty() {
             run.input.id = id;
         }
-        if let (true, Some(Ok(now))) = (run.input.as_of.is_empty(), now.map(jiff::Timestamp::try_from)) {
-            run.input.as_of = now.to_string();
+        if run.input.as_of.is_empty() {
+            run.input.as_of = now;
         }
     });
-    ctx.publish();
-}
-
-/// Works until the job is done or something interrupts it, and leaves no segment open.
-async fn spell(ctx: &Context) {
-    let interrupt = ctx.cancellation_token().child_token();
-    let running = ctx.state_mut(|run| {
-        run.interrupt = interrupt;
-        run.progress.fault = None;
-        run.progress.state() == State::Running
-    });
-    let done = running && discover_and_work(ctx).await.unwrap_or_else(|stop| ctx.stop(stop));
-    if !done && !ctx.state(|run| run.interrupt.is_cancelled()) && running {
-        return; // Only the history is full; the run keeps its tables.
-    }
-    let input = ctx.state(|run| Run { is_done: done, ..run.input.clone() });
-    let released = clean_up(ctx, steps::ReleaseStep, input, "the tables").await;
-    let released =
-        released.map(|recovered| ctx.record(None, recovered)).map_err(|stop| ctx.stop(stop)).is_ok();
-    let cancelled = ctx.cancellation_token().is_cancelled();
-    ctx.state_mut(|run| {
-        let fault = run.progress.fault.as_ref().map(|fault| fault.kind());
-        let cancelled = cancelled || run.progress.state() == State::Cancelling;
-        run.progress.set_state(match (run.progress.state(), fault) {
-            _ if done && released => State::Done,
-            _ if cancelled && released => State::Cancelled,
-            // Whatever is still open is in the ledger, where the next run finds it.
-            _ if cancelled => State::Failed,
-            (_, Some(FaultKind::Inexact)) => State::Failed,
-            (State::Pausing, _) => State::Paused,
-            (_, Some(_)) => State::Waiting,
-            (state, None) => state,
-        });
-    });
-}
-
-async fn discover_and_work(ctx: &Context) -> Result<bool, Stop> {
-    let found = work(ctx, steps::DiscoverStep, ctx.state(|run| run.input.clone()), "the tree").await?;
-    let action = ctx.state_mut(|run| {
-        let checkpoint = &mut run.checkpoint;
-        if !checkpoint.discovered {
-            checkpoint.discovered = true;
-            checkpoint.todo = found.stretches;
-            run.progress.estimated_rows = found.estimated_rows;
-            run.input.definition = found.definition;
-            run.input.afresh = false;
-        }
-        if checkpoint.tables.is_empty() {
-            checkpoint.tables = found.tables;
-        }
-        checkpoint.sequence = found.sequence;
-        if found.is_backfill {
-            run.input.set_action(Action::Backfill);
-        }
-        run.input.action()
-    });
-    ctx.record(None, found.recovered.unwrap_or_default());
-    match action {
-        Action::Archive => Ok(archive(ctx).await),
-        Action::Restore => restore(ctx).await,
-        Action::Backfill => backfill(ctx, &found.api).await,
-    }
 }
 
 /// Sleeps until a signal; a waiting run also tries again by itself.
 async fn rest(ctx: &Context) {
+    ctx.publish();
     let wake = ctx.cancellation_token().child_token();
     let state = ctx.state_mut(|run| {
         run.interrupt = wake.clone();
@@ -246,83 +240,29 @@ async fn rest(ctx: &Context) {
     let cancelled = ctx.cancellation_token().is_cancelled();
     ctx.state_mut(|run| match run.progress.state() {
         _ if cancelled => run.progress.set_state(State::Cancelling),
-        State::Waiting => run.progress.set_state(State::Running),
+        State::Waiting => {
+            run.progress.set_state(State::Running);
+            run.progress.fault = None;
+        }
         _ => {}
     });
 }
 
-fn history_is_long(ctx: &Context) -> bool {
-    // A request to cancel does not carry over to the next history.
-    !ctx.cancellation_token().is_cancelled()
-        && (ctx.history_length() > MOST_HISTORY_EVENTS || ctx.continue_as_new_suggested())
-}
-
-/// What every kind of run does between its steps.
-pub(crate) trait RunContext {
-    fn publish(&self);
-    /// Adds to the run's totals.
-    fn record(&self, settled: Option<&Segment>, tally: Tally);
-    /// Ends the spell of work for all lanes. Returns false, for "not done".
-    fn stop(&self, stop: Stop) -> bool;
-    /// No new segment should start.
-    fn should_yield(&self) -> bool;
-    fn input_for(&self, segment: &Segment) -> SegmentInput;
-    async fn settle(&self, segment: &Segment) -> Result<Outcome, Stop>;
-    /// Waits for the time to pass, or for an interruption.
-    async fn sleep(&self, duration: Duration);
-    async fn until(&self, condition: impl FnMut(&RunWorkflow) -> bool);
-}
-
-impl RunContext for Context {
-    fn publish(&self) {
-        self.upsert_memo(self.state(RunWorkflow::memo)).expect("progress serializes");
-    }
-
-    fn record(&self, settled: Option<&Segment>, tally: Tally) {
-        self.state_mut(|run| {
-            let progress = &mut run.progress;
-            let total = progress.tally.get_or_insert_default();
-            // A backfill's steps give the whole run's rows, from the ledger.
-            if run.input.action() == Action::Backfill && !tally.rows.is_empty() {
-                total.rows.clear();
-            }
-            total.add(tally);
-            progress.settled.extend(settled.map(|segment| segment.id.clone()));
-            progress.settled.drain(..progress.settled.len().saturating_sub(SETTLED_SHOWN));
-        });
-        self.publish();
-    }
-
-    fn stop(&self, stop: Stop) -> bool {
-        let interrupt = self.state_mut(|run| {
-            if let Stop::Fault(fault) = stop {
-                run.progress.fault.get_or_insert(fault);
-            }
-            run.interrupt.clone()
-        });
-        interrupt.cancel();
-        false
-    }
-
-    fn should_yield(&self) -> bool {
-        self.state(|run| run.interrupt.is_cancelled()) || history_is_long(self)
-    }
-
-    fn input_for(&self, segment: &Segment) -> SegmentInput {
-        SegmentInput { run: Some(self.state(|run| run.input.clone())), segment: Some(segment.clone()) }
-    }
-
-    async fn settle(&self, segment: &Segment) -> Result<Outcome, Stop> {
-        clean_up(self, steps::SettleStep, self.input_for(segment), &segment.id).await
-    }
-
-    async fn sleep(&self, duration: Duration) {
-        crate::timer::sleep(self, duration, &self.state(|run| run.interrupt.clone())).await;
-    }
-
-    async fn until(&self, condition: impl FnMut(&RunWorkflow) -> bool) {
-        let never =
-            WaitConditionOptions::builder().cancellation_token(WorkflowCancellationToken::new()).build();
-        self.wait_condition_with_options(condition, never).await.ok();
+/// The end is shown last, since a command that sees it may take its worker away.
+async fn end(ctx: &Context) -> WorkflowResult<Progress> {
+    let now = timestamp(ctx);
+    let report = ctx.state_mut(|run| {
+        run.progress.ended_at = now;
+        run.carried_over()
+    });
+    let mut options = options("the report", WorkflowCancellationToken::new());
+    options.retry_policy = Some(RetryPolicy::builder().maximum_attempts(TRIES_TO_REPORT).build());
+    ctx.execute_activity(ReportStep, report, options).await.ok();
+    ctx.publish();
+    match ctx.state(RunWorkflow::shown) {
+        failed if failed.state() == State::Failed => {
+            Err(ApplicationFailure::non_retryable(failed.fault.unwrap_or_default()).into())
+        }
+        ended => Ok(ended),
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drumlin_proto::{
     Claim, ClaimInput, Copied, CopyInput, Discovery, Fault, FaultKind, FetchInput, Fetched, Filled, Outcome,
-    Run, SegmentInput, Tally, WriteInput,
+    PurgeInput, Purged, Run, SegmentInput, Tally, Terms, WriteInput,
 };
 use temporalio_common::ActivityDefinition;
 use temporalio_common::error::IncomingError;
@@ -12,7 +12,7 @@ use temporalio_workflow::{
     ActivityCancellationType, ActivityExecutionError, ActivityOptions, RetryPolicy, WorkflowCancellationToken,
 };
 
-use crate::run::Context;
+use crate::context::Context;
 
 /// Declares activities without their code, which is in `drumlin-activities`.
 macro_rules! steps {
@@ -31,6 +31,7 @@ macro_rules! steps {
 }
 
 steps! {
+    TermsStep, "drumlin.terms", Run => Terms;
     DiscoverStep, "drumlin.discover", Run => Discovery;
     CopyStep, "drumlin.copy", CopyInput => Copied;
     VerifyStep, "drumlin.verify", SegmentInput => ();
@@ -41,7 +42,9 @@ steps! {
     FetchStep, "drumlin.fetch", FetchInput => Fetched;
     WriteStep, "drumlin.write", WriteInput => Filled;
     VerifyFillStep, "drumlin.backfill.verify", Run => Filled;
+    PurgeStep, "drumlin.purge", PurgeInput => Purged;
     ReleaseStep, "drumlin.release", Run => Tally;
+    ReportStep, "drumlin.report", Run => ();
 }
 
 /// A dead worker's step moves to another after this long.
@@ -86,8 +89,20 @@ async fn execute<A: ActivityDefinition>(
     summary: &str,
     interrupt: WorkflowCancellationToken,
 ) -> Result<A::Output, Stop> {
+    let name = format!("{} {summary}", step.name().rsplit('.').next().unwrap_or_default());
     // An interrupted step is not waited for: the ledger's fence stops it.
-    Ok(ctx.execute_activity(step, input, options(summary, interrupt)).await?)
+    Ok(shown(ctx, name, ctx.execute_activity(step, input, options(summary, interrupt))).await?)
+}
+
+/// Names the step in the run's summary while it lasts.
+pub(crate) async fn shown<T>(ctx: &Context, name: String, step: impl Future<Output = T>) -> T {
+    let summarize = || ctx.set_current_details(ctx.state(|run| run.summary(ctx.workflow_time())));
+    ctx.state_mut(|run| run.steps.push(name.clone()));
+    summarize();
+    let result = step.await;
+    ctx.state_mut(|run| run.steps.retain(|step| *step != name));
+    summarize();
+    result
 }
 
 pub(crate) fn options(summary: &str, interrupt: WorkflowCancellationToken) -> ActivityOptions {

@@ -1,16 +1,36 @@
 //! The key ranges that a run has yet to walk.
 
-use drumlin_proto::{Key, KeyRange, Stretch};
+use std::time::Duration;
 
-/// Past this many stretches, later passes go first, so that the workflow's state stays small.
+use drumlin_proto::{CHANGED, Key, KeyRange, LOCKED, Stretch, Tally};
+
+/// Past this many stretches to walk again, those go first, so that the workflow's state stays small.
 const MOST_STRETCHES: usize = 100;
+/// How often keys are walked again for families that changed or were locked.
+const LATER_PASSES: u32 = 3;
+
+fn place_of_next(todo: &[Stretch]) -> usize {
+    let again = todo.iter().filter(|stretch| stretch.pass > 0).count();
+    if again > MOST_STRETCHES { todo.len() - 1 } else { 0 }
+}
+
+/// What `take` would give.
+pub(crate) fn next(todo: &[Stretch]) -> Option<&Stretch> {
+    todo.get(place_of_next(todo))
+}
 
 pub(crate) fn take(todo: &mut Vec<Stretch>) -> Option<Stretch> {
-    match todo.len() {
-        0 => None,
-        1..=MOST_STRETCHES => Some(todo.remove(0)),
-        _ => todo.pop(),
-    }
+    (!todo.is_empty()).then(|| todo.remove(place_of_next(todo)))
+}
+
+/// The same keys again, if rows stayed that another pass may take.
+pub(crate) fn later_pass(walked: Stretch, tally: &Tally, now: Duration) -> Option<Stretch> {
+    let contended = [CHANGED, LOCKED].iter().any(|reason| tally.stayed.contains_key(*reason));
+    (contended && walked.pass < LATER_PASSES).then(|| Stretch {
+        pass: walked.pass + 1,
+        not_before: now.as_secs() + (1 << walked.pass),
+        ..walked
+    })
 }
 
 /// Cuts a stretch after `key`. The second part is absent if `key` is its end.
@@ -25,7 +45,7 @@ pub(crate) fn put_back(todo: &mut Vec<Stretch>, mut stretch: Stretch) {
     let mut range = stretch.range.take().unwrap_or_default();
     todo.retain(|other| {
         let Some(theirs) = &other.range else { return true };
-        if other.table != stretch.table || other.pass != stretch.pass {
+        if (&other.table, other.part, other.pass) != (&stretch.table, stretch.part, stretch.pass) {
             return true;
         }
         if theirs.through == range.after {

@@ -16,12 +16,6 @@ const LONGEST_TURN_SECONDS: u32 = 3600;
 /// Where another run waits. Long enough that handing over costs a fraction of a percent of the rate.
 const SHARED_TURN: Duration = Duration::from_secs(300);
 
-/// An API's workflow id, and the task queue of its turns. Every worker that calls the API polls it,
-/// so that a turn can end even if its own run's workers are gone.
-pub fn api_queue(api: &str) -> String {
-    format!("drumlin/api/{api}")
-}
-
 #[workflow]
 pub struct TurnWorkflow {
     input: TurnInput,

@@ -14,6 +14,8 @@ const MOST_IN_FLIGHT: f64 = 2_000.0;
 
 const FAILURES_OF_AN_OUTAGE: u32 = 10;
 const FIRST_PROBE_AFTER: Duration = Duration::from_millis(250);
+/// Each wait is about a tenth of the outage so far, which is all that is lost when it ends.
+const PROBE_BACKOFF: f64 = 1.1;
 const LONGEST_BETWEEN_PROBES: Duration = Duration::from_secs(15);
 
 const PAUSE_AFTER_429: Duration = Duration::from_secs(1);
@@ -98,7 +100,11 @@ impl Throttle {
         };
         if let Some(probes) = probes {
             self.failed_probes = Some(probes);
-            self.hold((FIRST_PROBE_AFTER * (1 << probes.min(8))).min(LONGEST_BETWEEN_PROBES));
+            self.hold(
+                FIRST_PROBE_AFTER
+                    .mul_f64(PROBE_BACKOFF.powi(probes.min(100) as i32))
+                    .min(LONGEST_BETWEEN_PROBES),
+            );
         }
         self.hold(retry_after.unwrap_or_default());
     }

@@ -23,7 +23,6 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
         definition: attempt.job.definition()?,
         estimated_rows: plan.estimated_rows.min(limit.unwrap_or(u64::MAX)),
         api: filling.backfill.fetch().map(Fetch::api_name).transpose()?.unwrap_or_default(),
-        is_backfill: true,
         ..Discovery::default()
     })
 }

@@ -1,7 +1,7 @@
 //! Fetch: one turn at the API. Rows are read just ahead of the calls, and answers are saved twice a second.
 
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use drumlin_proto::{Column, FetchInput, Fetched, Key, KeyRange, Stage, Walk, Written};
@@ -27,6 +27,10 @@ const SAVE_EVERY: Duration = Duration::from_millis(500);
 /// No call is made when the last save is older than this. That bounds the calls that a crash repeats,
 /// and silences an attempt that has been frozen or replaced.
 const LONGEST_UNSAVED: Duration = Duration::from_millis(1500);
+/// Nor when Temporal has not vouched for the attempt for this long, after which it may give the turn away.
+const LONGEST_UNVOUCHED: Duration = Duration::from_secs(5);
+/// Until the API has answered once, only more rows can tell a run of bad ones from an outage.
+const MOST_READ_AHEADS: usize = 20;
 const READ_AHEAD_SECONDS: f64 = 3.0;
 const LEAST_READ_AHEAD_CALLS: f64 = 50.0;
 const ANSWERS_A_BATCH: usize = 250;
@@ -61,6 +65,7 @@ pub async fn fetch(attempt: &Attempt<'_>, input: FetchInput) -> Result<Fetched> 
     if courtesy.is_none() {
         throttle.hold(LONGEST_UNSAVED);
     }
+    throttle.hold(Duration::from_millis(claimed.value.quiet_until_ms).saturating_sub(UNIX_EPOCH.elapsed()?));
     let witness = questioner.row_at(&mut db, claimed.value.witness.as_ref()).await?;
     let pool = Pool::new(throttle, fetch.rows_a_call(), witness);
     let shared = Mutex::new(Shared { pool, saved_at: Instant::now(), more_to_come: true, is_over: false });
@@ -95,7 +100,9 @@ impl Turn<'_> {
                         return Ok(denial);
                     }
                 }
-                let may_call = give_up_at.is_none() && now < shared.saved_at + LONGEST_UNSAVED;
+                let vouched_at = *self.attempt.vouched_at.lock().expect("no panic under this lock");
+                let may_call = give_up_at.is_none()
+                    && now < (shared.saved_at + LONGEST_UNSAVED).min(vouched_at + LONGEST_UNVOUCHED);
                 let next = shared.pool.throttle.next_call(calls.len()).filter(|_| may_call);
                 let more_to_come = shared.more_to_come;
                 if let Some(call) =
@@ -149,7 +156,9 @@ impl Turn<'_> {
                 if is_over {
                     return Ok(!more_to_come && held == 0);
                 }
-            } else if more_to_come && held < read_ahead {
+            } else if more_to_come
+                && held < read_ahead * if self.shared().pool.is_in_the_dark() { MOST_READ_AHEADS } else { 1 }
+            {
                 self.read(db, &mut cursor, &mut claimed.value.todo, room, rejects > 0).await?;
             } else {
                 tokio::time::sleep(LOOK_EVERY).await;
@@ -222,6 +231,8 @@ impl Turn<'_> {
         let (answers, rejects, places, note) = {
             let pool = &mut self.shared().pool;
             claimed.value.witness = pool.witness_key();
+            claimed.value.quiet_until_ms =
+                UNIX_EPOCH.elapsed()?.as_millis() as u64 + pool.throttle.courtesy().wait_ms;
             claimed.value.rejects_in_a_row = pool.rejects_in_a_row;
             let note = pool
                 .throttle

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 use drumlin_proto::{
-    Column, Counts, FaultKind, Filled, Key, KeyRange, Pass, Stage, Tally, Tree, Walk, Written, add_counts,
+    Column, Counts, Engine, FaultKind, Filled, Key, KeyRange, Pass, Stage, Tally, Tree, Walk, Written,
+    add_counts,
 };
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -45,7 +46,14 @@ impl<'a> Filling<'a> {
         let (mut db, ledger) = open_source(job).await?;
         let dialect = db.dialect;
         db.begin(Transaction::Snapshot).await?;
-        let facts = Forest::resolve(&mut db, job).await?.root_facts().clone();
+        let mut facts = Forest::resolve(&mut db, job).await?.root_facts().clone();
+        // SQLite lets a primary key hold NULL, and few say NOT NULL. The plan sees that none does.
+        if let Some(index) = facts.indexes.iter().find(|index| index.unique)
+            && facts.table.key.is_empty()
+            && dialect.engine() == Engine::Sqlite
+        {
+            (facts.table.key_index, facts.table.key) = (index.name.clone(), index.columns.clone());
+        }
         let kept = dialect.self_updating_columns(&mut db, facts.table.name()).await?;
         db.commit().await?;
 

@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::api::Fetch;
+use crate::sql::names;
 
 #[derive(Clone)]
 pub struct Backfill {
@@ -67,15 +68,4 @@ impl Backfill {
             Fill::Fetch(fetch) => ("fetch", fetch.describe()),
         }
     }
-}
-
-/// Whether `column` stands in the SQL as a whole word.
-fn names(sql: &str, column: &str) -> bool {
-    let (sql, column) = (sql.to_lowercase(), column.to_lowercase());
-    let is_letter = |letter: char| letter.is_alphanumeric() || letter == '_';
-    let plain = |(at, _): (usize, &str)| {
-        !sql[..at].ends_with(is_letter) && !sql[at + column.len()..].starts_with(is_letter)
-    };
-    // A name with a quote in it is spelled otherwise in SQL, so it may always be there.
-    column.contains(['"', '`']) || sql.match_indices(&column).any(plain)
 }

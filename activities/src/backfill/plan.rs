@@ -9,14 +9,15 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::Fill;
 use super::fetch::Questioner;
 use super::filling::Filling;
 use super::set::assignments;
-use super::{Fill, names};
 use crate::api::{CallError, Throttle};
 use crate::job::Job;
-use crate::sql::{Budget, Db, Purpose, Transaction};
-use crate::steps::plan::{check_age_unit, check_filter, check_source};
+use crate::sql::{Budget, Db, Purpose, Transaction, names};
+use crate::steps::conditions::{check_age_unit, check_filter};
+use crate::steps::plan::check_source;
 use crate::tree::{Findings, check_grants};
 use crate::walk::{COUNTED_ROWS, count_rows};
 
@@ -116,6 +117,14 @@ impl Filling<'_> {
         findings.refusals.extend(self.facts.refusals.iter().map(|refusal| format!("{label}: {refusal}")));
         if table.key.is_empty() {
             findings.refusals.push(format!("{label} has no primary key and no unique index on NOT NULL columns, so an updated row could be met twice; add one"));
+        }
+        for name in table.key.iter().filter(|name| table.column(name).is_some_and(|column| column.nullable)) {
+            let (from, column) = (db.dialect.rows_of(table), db.dialect.quote(name));
+            if db.number(&format!("SELECT 1 FROM {from} WHERE {column} IS NULL LIMIT 1")).await? == 1 {
+                findings
+                    .refusals
+                    .push(format!("some rows of {label} have NULL in the key's {name}; give them a value"));
+            }
         }
         if !self.facts.heirs.is_empty() {
             findings.warnings.push(format!(

@@ -84,6 +84,11 @@ impl Pool {
         self.unfinished.len()
     }
 
+    /// Every row has failed, and none is known to be good.
+    pub fn is_in_the_dark(&self) -> bool {
+        self.witness.is_none() && self.fresh.is_empty()
+    }
+
     pub fn witness_key(&self) -> Option<Key> {
         self.witness.as_ref()?.place.through.clone()
     }

@@ -14,9 +14,9 @@ use crate::cursor::{Cursor, Window};
 use crate::failpoint;
 use crate::fault::{Setback, setback};
 use crate::ledger::{Claimed, Lease};
-use crate::sql::{Budget, Db, Lock, Transaction, key_range, one_of};
+use crate::pacing::connections;
+use crate::sql::{Budget, Db, Lock, Transaction, key_range, names, one_of};
 use crate::steps::Attempt;
-use crate::steps::writers::connections;
 
 /// A step ends after this long, so that the run's progress is recorded.
 pub(super) const LONGEST_STEP: Duration = Duration::from_secs(600);
@@ -30,10 +30,7 @@ struct Shared {
     /// Its `todo` leaves out the windows in flight.
     claimed: Claimed<Walk>,
     in_flight: Vec<KeyRange>,
-    cursor: Cursor,
-    lease: Lease,
     rejects: u64,
-
     /// A commit failed, so that it is unknown whether its window is still to do.
     in_doubt: bool,
 }
@@ -42,35 +39,36 @@ struct Setter<'a> {
     attempt: &'a Attempt<'a>,
     filling: &'a Filling<'a>,
     assignments: Vec<(&'a str, String)>,
+    /// Held while `todo` is cut or added to, so that a commit need not wait for that.
+    cutter: Mutex<(Cursor, Lease)>,
     shared: Mutex<Shared>,
 }
 
+/// Gives a connection back.
 pub(super) async fn set(
     attempt: &Attempt<'_>,
     filling: &Filling<'_>,
-    db: &mut Db,
+    mut db: Db,
     expressions: &BTreeMap<String, String>,
-) -> Result<()> {
-    let claimed = filling.ledger.claim::<Walk>(db, &attempt.run.id).await?;
+) -> Result<Db> {
+    let claimed = filling.ledger.claim::<Walk>(&mut db, &attempt.run.id).await?;
     db.begin(Transaction::Snapshot).await?;
-    let rejects = filling.ledger.count_rejects(db).await?;
+    let rejects = filling.ledger.count_rejects(&mut db).await?;
     db.commit().await?;
-    let cursor =
-        Cursor::new(KeyRange::default()).up_to(MOST_SCANNED_ROWS).descending(filling.backfill.newest_first);
-    let shared = Shared {
-        claimed,
-        in_flight: Vec::new(),
-        cursor,
-        lease: filling.lease(attempt),
-        rejects,
-
-        in_doubt: false,
+    let cursor = Cursor::new(KeyRange::default())
+        .paced_by(attempt.pacer(MOST_SCANNED_ROWS))
+        .descending(filling.backfill.newest_first);
+    let setter = Setter {
+        attempt,
+        filling,
+        assignments: assignments(expressions),
+        cutter: Mutex::new((cursor, filling.lease(attempt))),
+        shared: Mutex::new(Shared { claimed, in_flight: Vec::new(), rejects, in_doubt: false }),
     };
-    let setter =
-        Setter { attempt, filling, assignments: assignments(expressions), shared: Mutex::new(shared) };
     // A trial takes one window at a time, to stop at its limit exactly.
-    let connections = connections(Db::connect(&db.source).await?, attempt.run.limit == 0).await?;
-    try_join_all(connections.into_iter().map(|db| setter.work(db))).await.map(drop)
+    let mut connections = connections(db, attempt.run.limit == 0).await?;
+    try_join_all(connections.iter_mut().map(|db| setter.work(db))).await?;
+    Ok(connections.swap_remove(0))
 }
 
 /// The line break ends a trailing comment.
@@ -79,20 +77,21 @@ pub(super) fn assignments(expressions: &BTreeMap<String, String>) -> Vec<(&str, 
 }
 
 impl Setter<'_> {
-    async fn work(&self, mut db: Db) -> Result<()> {
+    async fn work(&self, db: &mut Db) -> Result<()> {
         let began = Instant::now();
         db.begin(Transaction::Snapshot).await?;
-        db.dialect.before_update(&mut db).await?;
+        db.dialect.before_update(db).await?;
         db.commit().await?;
-        while began.elapsed() < LONGEST_STEP {
+        while began.elapsed() < LONGEST_STEP && self.room().await? > 0 {
             failpoint::hit("backfill.chunk").await?;
-            let turn = self.attempt.turn_to_write(&db).await?;
-            let Some(window) = self.next_window(&mut db).await? else { break };
+            let turn = self.attempt.turn_to_write(Some(db)).await?;
+            let Some(window) = self.next_window(db).await? else { break };
             let started = Instant::now();
-            let error = match self.update(&mut db, &window.range).await {
+            let error = match self.update(db, &window.range).await {
                 Ok((rows, still_matches)) => {
-                    self.commit(&mut db, &window, started, Ok((rows, still_matches))).await?;
-                    turn.end().await;
+                    self.commit(db, &window, started, Ok((rows, still_matches))).await?;
+                    self.cutter.lock().await.0.record(&window, rows);
+                    turn.end(rows).await;
                     continue;
                 }
                 Err(error) => error,
@@ -101,7 +100,8 @@ impl Setter<'_> {
             match setback(&error) {
                 Some(Setback::Conflict(reason)) if window.rows == 1 => {
                     db.begin(Transaction::Ledger).await?;
-                    self.commit(&mut db, &window, started, Err(reason)).await?;
+                    self.commit(db, &window, started, Err(reason)).await?;
+                    self.cutter.lock().await.0.record(&window, 0);
                 }
                 Some(Setback::Locked | Setback::Conflict(_)) => {
                     drop(turn);
@@ -113,22 +113,29 @@ impl Setter<'_> {
         Ok(())
     }
 
+    /// The most rows that the next window may fill.
+    async fn room(&self) -> Result<u64> {
+        let Shared { claimed: Claimed { value: walk, .. }, rejects, .. } = &*self.shared.lock().await;
+        self.filling.check_rejects(*rejects, walk)?;
+        Ok(if is_filling(walk) {
+            room(walk, self.attempt.run.limit).min(self.attempt.most_rows())
+        } else {
+            0
+        })
+    }
+
     /// Leaves the window's transaction open.
     async fn next_window(&self, db: &mut Db) -> Result<Option<Window>> {
-        let Shared { claimed, in_flight, cursor, lease, rejects, .. } = &mut *self.shared.lock().await;
-        let (walk, target) = (&mut claimed.value, &self.filling.target);
-        self.filling.check_rejects(*rejects, walk)?;
-        let room = room(walk, self.attempt.run.limit);
-        if !is_filling(walk) || room == 0 {
-            return Ok(None);
-        }
+        let ((cursor, lease), target) = (&mut *self.cutter.lock().await, &self.filling.target);
+        let room @ 1.. = self.room().await? else { return Ok(None) };
         lease.keep(db).await?;
         db.begin(Transaction::Rows).await?;
-        cursor.range = walk.todo[0].clone();
+        cursor.range = self.shared.lock().await.claimed.value.todo[0].clone();
         let mut window = cursor.window(db, target).await?;
         cursor.narrow_to_matches(db, target, &mut window, room).await?;
-        walk.todo.splice(..1, cursor.rest_after(&window));
-        in_flight.push(window.range.clone());
+        let shared = &mut *self.shared.lock().await;
+        shared.claimed.value.todo.splice(..1, cursor.rest_after(&window));
+        shared.in_flight.push(window.range.clone());
         Ok(Some(window))
     }
 
@@ -137,34 +144,48 @@ impl Setter<'_> {
         let (filling, target) = (self.filling, &self.filling.target);
         let (dialect, alias, key) = (target.dialect, &target.selection.alias, target.walk_key());
         let keys = key_range(dialect, alias, key, range.after.as_ref(), range.through.as_ref())?;
-        let mut updated = 0;
-        if dialect.locks_past_range() {
-            // Such a server would wait for a lock in an UPDATE, so the rows are locked first.
-            let (cells, rows) = (dialect.select_list(alias, key), target.roots_in(range)?);
-            let locked = db
-                .read(&format!("SELECT {cells} {rows}{}", dialect.lock(Lock::SkipLocked, alias)), key, &mut {
-                    Budget::UNLIMITED
-                })
-                .await?;
-            (db.number(&format!("SELECT count(*) {rows}")).await? == locked.len() as u64)
-                .then_some(())
-                .context(Setback::Locked)?;
-            for filter in one_of(dialect, alias, key, &locked, true) {
-                updated +=
-                    db.execute(&filling.update(&self.assignments, &filter.sql, Some(filter.values))).await?;
-            }
+        let updated = if !dialect.waits_for_rows() || self.lock_at_once(db, range).await? {
+            let condition = format!("{keys} AND {}", target.selection.matches);
+            db.execute(&filling.update(&self.assignments, &condition, None)).await?
         } else {
-            updated = db
-                .execute(&filling.update(
-                    &self.assignments,
-                    &format!("{keys} AND {}", target.selection.matches),
-                    None,
-                ))
-                .await?;
-        }
+            self.update_by_keys(db, range).await?
+        };
         let is_known =
             self.shared.lock().await.claimed.value.written.is_some_and(|written| written.still_matches);
         Ok((updated, is_known || updated > 0 && filling.still_matches(db, &keys).await?))
+    }
+
+    /// Locks the matching rows without sending them. The UPDATE then passes over others' locks on the rest.
+    async fn lock_at_once(&self, db: &mut Db, range: &KeyRange) -> Result<bool> {
+        let target = &self.filling.target;
+        // In an UPDATE, a subquery may not read the same table, and locks what it reads.
+        if names(&target.selection.matches, "select") {
+            return Ok(false);
+        }
+        let lock = target.dialect.lock(Lock::NoWait, &target.selection.alias);
+        match db.number(&format!("SELECT count(*) {}{lock}", target.roots_in(range)?)).await {
+            Err(error) if setback(&error) == Some(&Setback::Locked) => {
+                db.begin(Transaction::Rows).await.map(|()| false)
+            }
+            counted => counted.map(|_| true),
+        }
+    }
+
+    /// For when some row in or next to the range is locked, though it may not be one to fill.
+    async fn update_by_keys(&self, db: &mut Db, range: &KeyRange) -> Result<u64> {
+        let target = &self.filling.target;
+        let (dialect, alias, key) = (target.dialect, &target.selection.alias, target.walk_key());
+        let (cells, rows) = (dialect.select_list(alias, key), target.roots_in(range)?);
+        let sql = format!("SELECT {cells} {rows}{}", dialect.lock(Lock::SkipLocked, alias));
+        let locked = db.read(&sql, key, &mut { Budget::UNLIMITED }).await?;
+        let has_all = db.number(&format!("SELECT count(*) {rows}")).await? == locked.len() as u64;
+        has_all.then_some(()).context(Setback::Locked)?;
+        let mut updated = 0;
+        for filter in one_of(dialect, alias, key, &locked, true) {
+            updated +=
+                db.execute(&self.filling.update(&self.assignments, &filter.sql, Some(filter.values))).await?;
+        }
+        Ok(updated)
     }
 
     /// Commits one at a time, so that the ledger always lists exactly the windows that have not committed.
@@ -207,15 +228,15 @@ impl Setter<'_> {
         db.commit().await?;
         failpoint::hit("backfill.committed").await?;
         shared.in_doubt = false;
-        shared.cursor.record(window, outcome.map_or(0, |(rows, _)| rows));
-        self.attempt.show(|pulse| (pulse.total, pulse.note) = (saved.taken, String::new()));
+        self.attempt.show(|pulse| pulse.total = saved.taken);
         Ok(())
     }
 
     /// Narrows down on the row that is locked or bad.
     async fn put_back(&self, window: Window) {
         {
-            let Shared { claimed, in_flight, cursor, .. } = &mut *self.shared.lock().await;
+            let (cursor, _) = &mut *self.cutter.lock().await;
+            let Shared { claimed, in_flight, .. } = &mut *self.shared.lock().await;
             in_flight.retain(|range| *range != window.range);
             let todo = &mut claimed.value.todo;
             todo.insert(

@@ -23,7 +23,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 pub async fn write(attempt: &Attempt<'_>, linger: bool) -> Result<Filled> {
     let (filling, mut db) = Filling::confirmed(attempt).await?;
     match &filling.backfill.fill {
-        Fill::Set(expressions) => set(attempt, &filling, &mut db, expressions).await?,
+        Fill::Set(expressions) => db = set(attempt, &filling, db, expressions).await?,
         Fill::Fetch(_) => {
             let claimed = filling.ledger.claim(&mut db, &attempt.run.id).await?;
             Writer { attempt, filling: &filling, questioner: Questioner::new(&filling)?, claimed }
@@ -62,7 +62,7 @@ impl Writer<'_> {
                 }
             }
         }
-        Ok(())
+        self.attempt.ensure_not_draining()
     }
 
     /// A value that the database refuses is narrowed down to its row.
@@ -70,7 +70,7 @@ impl Writer<'_> {
         let (mut parts, mut locked) = (vec![answers], Vec::new());
         while let Some(mut part) = parts.pop() {
             failpoint::hit("backfill.chunk").await?;
-            let turn = self.attempt.turn_to_write(db).await?;
+            let turn = self.attempt.turn_to_write(Some(db)).await?;
             db.begin(Transaction::Rows).await?;
             let (started, mut written) = (Instant::now(), self.claimed.value);
             match self.update(db, &part, &mut written).await {
@@ -108,8 +108,7 @@ impl Writer<'_> {
             failpoint::hit("backfill.uncommitted").await?;
             db.commit().await?;
             failpoint::hit("backfill.committed").await?;
-            self.claimed.value = written;
-            turn.end().await;
+            turn.end(written.rows - std::mem::replace(&mut self.claimed.value, written).rows).await;
         }
         Ok(())
     }

@@ -33,6 +33,7 @@ pub struct Gatherer<'a> {
     locking: Locking,
     budget: Budget,
     screen: Screen<'a>,
+    among: &'a str,
     graph: Graph,
     /// Nodes by identity. Not kept where no row can be reached twice.
     known: HashMap<u128, u32>,
@@ -49,11 +50,17 @@ impl<'a> Gatherer<'a> {
             locking,
             budget,
             screen,
+            among: "",
             graph: Graph::default(),
             known: HashMap::new(),
             downward: queues(),
             upward: queues(),
         }
+    }
+
+    /// Starts only from the range's roots that meet a further `AND …`.
+    pub fn among(self, among: &'a str) -> Self {
+        Self { among, ..self }
     }
 
     /// Families over `cap` stay.
@@ -90,8 +97,8 @@ impl<'a> Gatherer<'a> {
             &selection.alias,
         );
         let cells = dialect.select_list(&selection.alias, &shapes[0].columns);
-        let sql =
-            format!("SELECT {cells} {} {}{lock}", self.target.roots_in(range)?, self.target.order_by(""));
+        let (roots, order) = (self.target.roots_in(range)? + self.among, self.target.order_by(""));
+        let sql = format!("SELECT {cells} {roots} {order}{lock}");
         let roots = db.read(&sql, &shapes[0].columns, &mut self.budget).await?;
         self.graph.roots_in_range = roots.len();
         for (index, row) in roots.iter().enumerate() {

@@ -96,6 +96,18 @@ impl Families {
         &self.members[family.members.clone()]
     }
 
+    /// The members of each family that may leave.
+    pub fn leaving(&self) -> impl Iterator<Item = &[Member]> {
+        self.families.iter().filter(|family| family.stay.is_none()).map(|family| self.members(family))
+    }
+
+    /// The hashes of the roots in families that are too large.
+    pub fn roots_over_the_cap(&self) -> Vec<u128> {
+        let families = self.families.iter().filter(|family| family.stay == Some(Stay::TooLarge));
+        let members = families.flat_map(|family| self.members(family));
+        members.filter(|member| member.table == 0).map(|member| member.hash).collect()
+    }
+
     /// As read: with any cells that only identify it.
     pub fn row(&self, member: &Member) -> Row<'_> {
         self.batches[member.batch as usize].row(member.row as usize)

@@ -3,7 +3,9 @@
 mod gather;
 mod graph;
 mod hop;
+mod too_large;
 
 pub use gather::{Gatherer, Locking};
 pub use graph::{Families, Family, Member, Stay};
 pub use hop::{is_exact, referred_values};
+pub use too_large::TooLarge;

@@ -7,84 +7,28 @@
 //! | `answers` | a batch's number |                           | `Answers` |
 //! | `rejects` | a key's hash    | 1 if it is to be retried   | `Reject`  |
 //!
-//! Except for `claim` and `shut_out`, these run inside the caller's transaction.
+//! Except for `claim`, these run inside the caller's transaction.
 
 use std::collections::HashSet;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{Answer, Answers, Key, Reject, Walk, Written};
+use drumlin_proto::{Answer, Answers, Key, Reject, Walk};
 use itertools::Itertools;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Ledger;
+use super::recorded::Recorded;
+use super::{Claimed, Ledger};
 use crate::fault::Setback;
 use crate::sql::{Db, Transaction};
 
 const ANSWERS: &str = "answers";
 const REJECTS: &str = "rejects";
 
-/// A value that has one row of the ledger.
-pub trait Recorded: Default + Serialize + DeserializeOwned + Send + Sync {
-    const SEGMENT: &str;
-}
-
-impl Recorded for Walk {
-    const SEGMENT: &str = "walk";
-}
-
-impl Recorded for Written {
-    const SEGMENT: &str = "written";
-}
-
-/// The right to change a value, until another attempt claims it.
-pub struct Claimed<T> {
-    pub value: T,
-    token: u64,
-}
-
 fn number_of(key: &Key) -> i64 {
     (xxh3_64(format!("{:?}", key.values).as_bytes()) >> 1) as i64
 }
 
 impl Ledger {
-    async fn details<T: DeserializeOwned>(
-        &self,
-        db: &mut Db,
-        segment: &str,
-        rest: &str,
-    ) -> Result<Vec<(i64, T)>> {
-        let rows = db
-            .list(&format!("SELECT chunk, detail FROM {} WHERE {} {rest}", self.table, self.rows_of(segment)))
-            .await?;
-        rows.into_iter().map(|[chunk, detail]| Ok((chunk.parse()?, serde_json::from_str(&detail)?))).collect()
-    }
-
-    async fn remove(&self, db: &mut Db, segment: &str, rest: &str) -> Result<u64> {
-        db.execute(&format!("DELETE FROM {} WHERE {} {rest}", self.table, self.rows_of(segment))).await
-    }
-
-    pub async fn peek<T: Recorded>(&self, db: &mut Db) -> Result<T> {
-        Ok(self.details(db, T::SEGMENT, "").await?.pop().map(|(_, value)| value).unwrap_or_default())
-    }
-
-    /// Shuts out whoever has the value, once their transaction has ended. Leaves its own open.
-    pub async fn shut_out<T: Recorded>(&self, db: &mut Db) -> Result<Claimed<T>> {
-        let (table, row) = (&self.table, self.rows_of(T::SEGMENT));
-        db.execute(&format!(
-            "{} {}",
-            self.insert(&self.owner, T::SEGMENT, 0, "{}"),
-            self.dialect.unless_present()
-        ))
-        .await?;
-        db.execute(&format!("UPDATE {table} SET counter = counter + 1 WHERE {row}")).await?;
-        Ok(Claimed {
-            token: db.number(&format!("SELECT counter FROM {table} WHERE {row}")).await?,
-            value: self.peek(db).await?,
-        })
-    }
-
     /// Takes a value over for a run, unless a later run has taken up the backfill.
     pub async fn claim<T: Recorded>(&self, db: &mut Db, run: &str) -> Result<Claimed<T>> {
         db.begin(Transaction::Ledger).await?;
@@ -92,18 +36,6 @@ impl Ledger {
         (self.peek::<Walk>(db).await?.run == run).then_some(()).context(Setback::Fenced)?;
         db.commit().await?;
         Ok(claimed)
-    }
-
-    /// This is the fence: a transaction that cannot save must not commit.
-    pub async fn save<T: Recorded>(&self, db: &mut Db, claimed: &Claimed<T>, value: &T) -> Result<()> {
-        let (detail, row) = (self.dialect.text(&serde_json::to_string(value)?), self.rows_of(T::SEGMENT));
-        let saved = db
-            .execute(&format!(
-                "UPDATE {} SET detail = {detail} WHERE {row} AND counter = {}",
-                self.table, claimed.token
-            ))
-            .await?;
-        (saved == 1).then_some(()).context(Setback::Fenced)
     }
 
     pub async fn forget_answers_and_rejects(&self, db: &mut Db) -> Result<()> {

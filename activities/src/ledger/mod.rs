@@ -10,13 +10,16 @@
 mod backfill;
 mod lease;
 mod pending;
+mod recorded;
+mod reports;
 
-pub use backfill::Claimed;
 pub use lease::Lease;
 pub use pending::Pending;
+pub use recorded::Claimed;
 
 use anyhow::{Context, Result};
 use drumlin_proto::{ChunkEntry, SegmentHead, TableName};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::failpoint;
 use crate::fault::Setback;
@@ -49,6 +52,12 @@ impl Ledger {
         let (schema, name) = written.split_once('.').unwrap_or((default_schema, written));
         let name = TableName::new(schema, name);
         Self { dialect, table: dialect.qualified(&name), owner: dialect.text(&job.name), name }
+    }
+
+    /// The rows of one workflow, where a job can have many open at once.
+    pub fn of_workflow(&self, job: &Job, workflow_id: &str) -> Self {
+        let owner = format!("{}/{:032x}", job.name, xxh3_128(workflow_id.as_bytes()));
+        Self { owner: self.dialect.text(&owner), ..self.clone() }
     }
 
     pub fn ddl(&self) -> String {

@@ -35,6 +35,12 @@ pub struct Facts {
     pub update_triggers: Vec<String>,
 }
 
+impl Facts {
+    pub fn has_index_on(&self, column: &str) -> bool {
+        self.indexes.iter().any(|index| index.columns.first().is_some_and(|first| first == column))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Read,

@@ -14,6 +14,7 @@ use crate::rows::Rows;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// Longer than the server's own limit on a statement, so that it only ends a dead connection.
 const STATEMENT_DEADLINE: Duration = Duration::from_secs(90);
+const BETWEEN_TRIES_MS: std::ops::Range<u64> = 10..50;
 
 /// How much more a chunk may read.
 #[derive(Clone, Copy)]
@@ -69,13 +70,22 @@ impl Db {
         Ok(Self { source: source.clone(), dialect, session: Some(session), in_transaction: false })
     }
 
+    /// A transaction that changes rows waits for one of the places that all workers share on the server.
     pub async fn begin(&mut self, kind: Transaction) -> Result<()> {
-        self.rollback().await;
-        if self.session.is_none() {
-            *self = Self::connect(&self.source).await?;
+        let (dialect, slots) = (self.dialect, self.source.connection.limits.writers);
+        loop {
+            self.rollback().await;
+            if self.session.is_none() {
+                *self = Self::connect(&self.source).await?;
+            }
+            self.in_transaction = true;
+            self.execute(&dialect.begin(kind)).await?;
+            if kind != Transaction::Rows || dialect.take_writers_slot(self, slots).await? {
+                return Ok(());
+            }
+            self.rollback().await;
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(BETWEEN_TRIES_MS))).await;
         }
-        self.in_transaction = true;
-        self.execute(&self.dialect.begin(kind)).await.map(drop)
     }
 
     pub async fn commit(&mut self) -> Result<()> {

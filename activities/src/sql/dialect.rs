@@ -5,20 +5,27 @@ use async_trait::async_trait;
 use drumlin_proto::{Column, Engine, Table, TableName};
 use itertools::Itertools;
 
-use super::{Catalog, Db, Filter};
+use super::{Catalog, Db, Filter, Vitals};
 
 /// The server ends a transaction that has been idle this long, in case its worker is frozen.
 pub(super) const IDLE_LIMIT_SECONDS: u32 = 5;
-pub(super) const STATEMENT_LIMIT_SECONDS: u32 = 60;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Transaction {
     /// Reads one snapshot, and locks no row.
     Snapshot,
+    /// The same, for a question that is worth asking only if an index answers it.
+    Glance,
     /// Changes the user's rows at READ COMMITTED, and gives way to any lock.
     Rows,
     /// Changes only the ledger, and may wait for it.
     Ledger,
+}
+
+impl Transaction {
+    pub(super) fn statement_limit_seconds(self) -> u32 {
+        if self == Self::Glance { 1 } else { 60 }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +38,7 @@ pub enum Lock {
 }
 
 #[async_trait]
-pub trait Dialect: Catalog {
+pub trait Dialect: Catalog + Vitals {
     fn engine(&self) -> Engine;
     fn begin(&self, kind: Transaction) -> String;
     /// A string literal that is safe under any setting of the server.
@@ -114,6 +121,11 @@ pub trait Dialect: Catalog {
         false
     }
 
+    /// Whether an UPDATE would wait too long for a locked row, so that rows must be locked first.
+    fn waits_for_rows(&self) -> bool {
+        false
+    }
+
     /// Whether a DELETE can give back its rows, and give way to a lock without harm.
     fn deletes_first(&self) -> bool {
         false
@@ -124,9 +136,9 @@ pub trait Dialect: Catalog {
         true
     }
 
-    /// How many transactions may change rows at once.
-    fn writers(&self) -> usize {
-        2
+    /// Whether a transaction that changes rows locks out all others.
+    fn has_one_writer(&self) -> bool {
+        false
     }
 
     fn delete_statement(&self, table: &Table, filter: &Filter) -> String {
@@ -181,6 +193,17 @@ pub trait Dialect: Catalog {
 
     fn add_column_statement(&self, table: &TableName, column: &str, sql_type: &str) -> String {
         format!("ALTER TABLE {} ADD COLUMN {} {sql_type}", self.qualified(table), self.quote(column))
+    }
+
+    /// Adds a column that holds when each row was inserted, without a rewrite. Rows that are there already
+    /// get the present time or, if `expired`, one in 1970. `None` if the database cannot.
+    fn add_age_column_statement(&self, _table: &TableName, _column: &str, _expired: bool) -> Option<String> {
+        None
+    }
+
+    /// Fails if the last statement took a parameter for a value that it is not.
+    async fn check_conversions(&self, _db: &mut Db) -> Result<()> {
+        Ok(())
     }
 
     /// Gives way at once if the table is in use, since all else queues behind an ALTER that waits.

@@ -1,5 +1,6 @@
 //! SQL databases. A dialect supplies SQL text, catalog queries and a session; the loops are elsewhere.
 
+mod alter;
 mod catalog;
 mod db;
 mod dialect;
@@ -8,9 +9,13 @@ mod mysql;
 mod postgres;
 mod source;
 mod sqlite;
+mod text;
+mod vitals;
 
 pub use catalog::{Catalog, Facts, Index, Purpose};
 pub use db::{Budget, Db, Insert, Record};
 pub use dialect::{Dialect, Lock, Transaction};
 pub use filters::{Filter, is_integer, key_range, one_of};
 pub use source::Source;
+pub use text::{names, replace_parameters};
+pub use vitals::{Load, Vitals};

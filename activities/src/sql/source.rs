@@ -19,6 +19,9 @@ pub struct Source {
     pub name: String,
     /// The URL without credentials or options.
     pub address: String,
+    /// Host and port, or SQLite's file.
+    pub server: String,
+    pub connection: Connection,
     pub(super) connector: Arc<dyn Connector>,
 }
 
@@ -62,6 +65,8 @@ impl Source {
                     .into());
             }
         };
-        Ok(Self { name: connection.name.clone(), address, connector })
+        let place = address.split_once("://").unwrap_or_default().1;
+        let server = place.split('/').next().filter(|host| !host.is_empty()).unwrap_or(place).to_owned();
+        Ok(Self { name: connection.name.clone(), address, server, connection: connection.clone(), connector })
     }
 }

@@ -1,6 +1,7 @@
 //! The loop that changes rows: paced, fenced transactions, each entered in the ledger.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -10,10 +11,10 @@ use futures::future::try_join_all;
 use tokio::sync::Mutex;
 
 use super::Attempt;
-use super::writers::connections;
 use crate::fault::{Setback, setback};
 use crate::ledger::{Lease, Ledger, Pending};
 use crate::pacer::{MOST_WEIGHT, Pacer};
+use crate::pacing::connections;
 use crate::sql::{Db, Transaction};
 
 /// Moves a segment's rows, in or out. Its units are numbered from 0.
@@ -33,6 +34,8 @@ pub(super) struct Entries<'a> {
     ledger: &'a Ledger,
     segment: &'a str,
     total: u64,
+    /// Rows committed that no turn has paid for yet.
+    uncharged: AtomicU64,
 }
 
 impl<'a> Entries<'a> {
@@ -48,7 +51,7 @@ impl<'a> Entries<'a> {
             Err(error) if setback(&error) == Some(&Setback::Fenced) => return Ok(None),
             committed => committed?,
         };
-        let entries = Self { attempt, ledger, segment, total };
+        let entries = Self { attempt, ledger, segment, total, uncharged: AtomicU64::new(0) };
         committed.iter().for_each(|entry| entries.show(&entry.moved));
         Ok(Some((entries, Pending::new(&committed, total))))
     }
@@ -75,6 +78,7 @@ impl<'a> Entries<'a> {
         crate::failpoint::hit("chunk.uncommitted").await?;
         db.commit().await?;
         self.show(&entry.moved);
+        self.uncharged.fetch_add(entry.moved.iter().map(|slice| slice.rows).sum(), Ordering::Relaxed);
         Ok(())
     }
 
@@ -90,7 +94,7 @@ impl<'a> Entries<'a> {
     pub async fn run(&self, db: Db, mover: &impl Mover, pending: Pending, lease: Lease) -> Result<()> {
         // Two connections can stand in each other's way, and would again at each retry.
         let connections = connections(db, self.total > 1 && self.attempt.number <= 2).await?;
-        let shared = Mutex::new((pending, Pacer::up_to(MOST_WEIGHT), lease));
+        let shared = Mutex::new((pending, self.attempt.pacer(MOST_WEIGHT), lease));
         match try_join_all(connections.into_iter().map(|db| self.work(db, mover, &shared))).await {
             Err(error) if !matches!(setback(&error), Some(Setback::Fenced | Setback::CatalogChanged)) => {
                 Err(error)
@@ -106,12 +110,15 @@ impl<'a> Entries<'a> {
         shared: &Mutex<(Pending, Pacer, Lease)>,
     ) -> Result<()> {
         loop {
-            let turn = self.attempt.turn_to_write(&db).await?;
+            if shared.lock().await.0.next_gap().is_none() {
+                return Ok(());
+            }
+            let turn = self.attempt.turn_to_write(Some(&mut db)).await?;
             let (chunk, weight) = {
                 let (pending, pacer, lease) = &mut *shared.lock().await;
                 let Some(gap) = pending.next_gap() else { return Ok(()) };
                 lease.keep(&mut db).await?;
-                let (chunk, end, weight) = mover.cut(gap, pacer.size()).await?;
+                let (chunk, end, weight) = mover.cut(gap, pacer.size().min(self.attempt.most_rows())).await?;
                 pending.take_until(end);
                 (chunk, weight)
             };
@@ -119,7 +126,7 @@ impl<'a> Entries<'a> {
             mover.apply(&mut db, chunk, self).await?;
             let took = started.elapsed();
             shared.lock().await.1.record(weight, took, weight);
-            turn.end().await;
+            turn.end(self.uncharged.swap(0, Ordering::Relaxed)).await;
         }
     }
 }

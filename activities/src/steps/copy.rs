@@ -1,13 +1,11 @@
 //! Copy: reads chunks without locks, and stages one segment's files.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use drumlin_proto::{
-    Copied, CopyInput, Counts, Draft, Engine, FaultKind, KeyRange, Manifest, Segment, SegmentHead, Tree,
-    add_counts,
+    Copied, CopyInput, Counts, Draft, KeyRange, Manifest, Segment, SegmentHead, Tree, add_counts,
 };
 use itertools::Itertools;
 use tokio::task::spawn_blocking;
@@ -18,13 +16,14 @@ use super::{Attempt, Site};
 use crate::cursor::Cursor;
 use crate::cutoff::Selection;
 use crate::failpoint;
-use crate::family::{Families, Gatherer, Locking, Stay};
+use crate::family::{Families, Gatherer, Locking, Stay, TooLarge};
 use crate::fault::{Setback, setback};
 use crate::format::FORMAT_VERSION;
 use crate::job::Job;
 use crate::pacer::{MOST_WEIGHT, weight};
-use crate::sql::{Budget, Db, Facts, Transaction};
-use crate::tree::{DanglingNotes, Findings, Forest, Surveyed, Target, check_tree};
+use crate::sql::{Budget, Db, Transaction};
+use crate::tree::{DanglingNotes, Target, approved_tree};
+use crate::walk::UNDATED;
 
 /// Besides its bytes, these end a segment: to bound memory, open files, and the work that a crash repeats.
 const MOST_ROWS: usize = 600_000;
@@ -32,17 +31,15 @@ const MOST_FILES: usize = 500;
 const LONGEST: Duration = Duration::from_secs(60);
 
 const MOST_CHUNK_BYTES: u64 = 16 << 20;
-const MOST_REMEMBERED_ROOTS: usize = 1_000_000;
-const UNDATED: &str = "age column is NULL or zero";
 
 pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
     let mut site = attempt.confirmed_site().await?;
     let stretch = input.stretch.clone().context("a copy needs a stretch")?;
-    let (surveyed, stamp) = site.approved_tree(&input).await?;
+    let (surveyed, stamp) = approved_tree(&mut site.db, attempt.job, &stretch, &input.tables).await?;
     let selection = Selection::new(site.db.dialect, attempt.job, surveyed.tree.root(), attempt.as_of()?)?;
     let target = Arc::new(Target::new(site.db.dialect, surveyed.tree.clone(), selection));
     let may_be_undated =
-        may_be_undated(&mut site.db, &target, surveyed.facts(target.tree.root().name())).await?;
+        target.may_be_undated(&mut site.db, surveyed.facts(target.tree.root().name())).await?;
     let mut lease = attempt.lease(&site.ledger, &target.tree.tables);
     let range = stretch.range.unwrap_or_default();
     let dangling = DanglingNotes::new(&mut site.db, &target).await?;
@@ -50,9 +47,11 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
 
     // One chunk is encoded while the next is read.
     let (started, mut rows, mut bytes) = (Instant::now(), 0, 0);
+    let mut leaving = 0;
     let packer = Packer::new(target.clone());
     let mut packing = spawn_blocking(move || anyhow::Ok(packer));
     loop {
+        attempt.wait_until_well(Some(&mut site.db)).await?;
         lease.keep(&mut site.db).await?;
         let chunk = match reader.next(&mut site.db).await {
             Ok(chunk) => chunk,
@@ -60,6 +59,7 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
         };
         failpoint::hit("copy.read").await?;
         (rows, bytes) = (rows + chunk.families.rows(), bytes + chunk.families.bytes() as u64);
+        leaving += chunk.families.leaving().map(<[_]>::len).sum::<usize>() as u64;
         let mut packer = packing.await??;
         let is_full = bytes >= input.row_bytes || rows >= MOST_ROWS || packer.files() >= MOST_FILES;
         packing = spawn_blocking(move || packer.pack(chunk).map(|()| packer));
@@ -68,7 +68,8 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
         }
     }
     let packer = packing.await??;
-    let copied = Copied { segment: None, through: reader.cursor.range.after, stayed: reader.stayed };
+    let copied =
+        Copied { segment: None, through: reader.cursor.range.after, stayed: reader.stayed, rows: leaving };
     if packer.files() == 0 {
         return Ok(copied);
     }
@@ -90,33 +91,6 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
 }
 
 impl Site<'_> {
-    /// The tree as it is now. New columns are simply taken; new tables need a person.
-    async fn approved_tree(&mut self, input: &CopyInput) -> Result<(Surveyed, String)> {
-        let root = input
-            .stretch
-            .as_ref()
-            .and_then(|stretch| stretch.table.as_ref())
-            .context("a stretch needs a table")?;
-        let (surveyed, stamp) = Forest::stamped_tree(&mut self.db, self.job, root).await?;
-        let mut findings = Findings::default();
-        check_tree(&self.db, self.job, &surveyed, 0.0, &mut findings);
-        let new = surveyed
-            .tree
-            .tables
-            .iter()
-            .map(|table| &table.label)
-            .filter(|label| !input.tables.contains(label))
-            .join(", ");
-        if !new.is_empty() {
-            let advice = format!("see the new plan and go on with `drumlin run {}`", self.job.name);
-            return Err(FaultKind::Unsafe
-                .because(format!("the tree has grown since the run was confirmed, by {new}; {advice}"))
-                .into());
-        }
-        findings.ensure_safe()?;
-        Ok((surveyed, stamp))
-    }
-
     /// The ledger knows of a segment before the store does, so that whatever is staged can be traced.
     async fn stage(&mut self, mut draft: Draft, packer: Packer, sequence_so_far: u64) -> Result<Segment> {
         let (written, pages, families) = spawn_blocking(move || packer.finish()).await??;
@@ -133,23 +107,6 @@ impl Site<'_> {
     }
 }
 
-/// Counting rows without an age takes a scan of its own, which an index can show to be needless.
-async fn may_be_undated(db: &mut Db, target: &Target, root: &Facts) -> Result<bool> {
-    let Some((age, undated)) =
-        target.selection.age.as_ref().and_then(|age| Some((age, age.undated.as_ref()?)))
-    else {
-        return Ok(false);
-    };
-    let is_indexed = root.indexes.iter().any(|index| index.columns.first() == Some(&age.column.name));
-    if !is_indexed || db.dialect.engine() == Engine::Sqlite {
-        return Ok(true);
-    }
-    let (from, by_age) =
-        (db.dialect.aliased(&root.table, &target.selection.alias), db.dialect.quote(&age.column.name));
-    db.begin(Transaction::Snapshot).await?;
-    Ok(db.number(&format!("SELECT 1 FROM {from} WHERE {undated} ORDER BY {by_age} LIMIT 1")).await? == 1)
-}
-
 pub(super) struct Chunk {
     pub range: KeyRange,
     /// Root rows in the range, matching or not; at most.
@@ -162,8 +119,7 @@ struct Reader<'a> {
     job: &'a Job,
     target: &'a Target,
     cursor: Cursor,
-    /// Roots of families over the cap, so that a huge family is not read again for each of its roots.
-    too_large: HashSet<u128>,
+    too_large: TooLarge,
     stayed: Counts,
     has_held: bool,
     may_be_undated: bool,
@@ -218,32 +174,21 @@ impl<'a> Reader<'a> {
         // A row is read once for each path that leads to it, with a few cells besides its own.
         let bytes = if is_one_root { cap.bytes.saturating_mul(2) } else { MOST_CHUNK_BYTES };
         let budget = Budget { rows: cap.rows.max(MOST_WEIGHT).saturating_mul(3), bytes };
-        let screen = |hash| self.too_large.contains(&hash).then_some(Stay::TooLarge);
+        let screen = |hash| self.too_large.screen(hash);
         let mut gatherer = Gatherer::new(self.target, Locking::None, budget, &screen);
-        let (families, too_large) = match gatherer.gather(db, range, cap).await {
+        match gatherer.gather(db, range, cap).await {
             Ok(families) => {
-                let members = families
-                    .families
-                    .iter()
-                    .filter(|family| family.stay == Some(Stay::TooLarge))
-                    .flat_map(|family| families.members(family));
-                let roots =
-                    members.filter(|member| member.table == 0).map(|member| member.hash).collect_vec();
-                (families, roots)
+                self.too_large.remember(families.roots_over_the_cap());
+                Ok(Some(families))
             }
-            Err(error) if setback(&error) != Some(&Setback::Overflow) => return Err(error),
-            Err(_) if !is_one_root => return Ok(None),
+            Err(error) if setback(&error) != Some(&Setback::Overflow) => Err(error),
+            Err(_) if !is_one_root => Ok(None),
             Err(_) => {
-                let roots = gatherer.root_hashes().collect_vec();
+                self.too_large.remember(gatherer.root_hashes());
                 self.count(Some(Stay::TooLarge), 1);
-                (Families::default(), roots)
+                Ok(Some(Families::default()))
             }
-        };
-        if self.too_large.len() > MOST_REMEMBERED_ROOTS {
-            self.too_large.clear();
         }
-        self.too_large.extend(too_large);
-        Ok(Some(families))
     }
 
     fn count(&mut self, stay: Option<Stay>, roots: u64) {

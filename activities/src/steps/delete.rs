@@ -207,7 +207,7 @@ impl Deleter {
 }
 
 /// Deletes rows that this transaction has locked, leaves first, and requires that exactly those went.
-pub(super) async fn delete_locked(db: &mut Db, target: &Target, keys: &[Rows]) -> Result<()> {
+pub async fn delete_locked(db: &mut Db, target: &Target, keys: &[Rows]) -> Result<()> {
     let dialect = target.dialect;
     for group in groups(&target.tree) {
         let filters = group.tables.iter().flat_map(|&table| {

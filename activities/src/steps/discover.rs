@@ -11,8 +11,8 @@ use crate::failpoint;
 pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
     let mut site = attempt.confirmed_site().await?;
     let plan = match attempt.run.action() {
-        Action::Archive | Action::Backfill => site.plan_archive(attempt.as_of()?).await?,
         Action::Restore => site.plan_restore().await?,
+        _ => site.plan_archive(attempt.as_of()?).await?,
     };
     plan.findings.ensure_safe()?;
     site.ledger.create_if_missing(&mut site.db).await?;
@@ -27,6 +27,7 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
         tables: plan.moving_tables(),
         estimated_rows: plan.estimated_rows,
         stretches: plan.stretches,
+        skipped: plan.skipped,
         sequence: site.ledger.sequence(&mut site.db).await?,
         recovered: Some(recovered),
         ..Discovery::default()

@@ -2,32 +2,36 @@
 
 pub mod audit;
 mod chunks;
+pub mod conditions;
 pub mod copy;
 pub mod delete;
 pub mod discover;
 pub mod identity;
 mod pack;
 pub mod plan;
+mod plan_trees;
 pub mod preflight;
 mod reinsert;
+pub mod report;
 pub mod restore;
 mod rewrite;
 pub mod settle;
 mod sweep;
+pub mod terms;
 pub mod verify;
-pub mod writers;
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{FaultKind, Pulse, Run, Table};
+use drumlin_proto::{Action, FaultKind, Pulse, Run, Table};
 use jiff::Timestamp;
-use tokio::sync::Semaphore;
 
 use crate::format::Archive;
 use crate::job::{Job, differences};
 use crate::ledger::{Lease, Ledger};
+use crate::pacing::{DailyWindow, Rate};
 use crate::sql::{Budget, Db, Source, Transaction};
 use crate::store::StoreAddress;
 
@@ -60,7 +64,7 @@ impl Job {
         Archive::open(&StoreAddress::resolve(self.to()?)?, &self.name).await
     }
 
-    fn family_cap(&self) -> Budget {
+    pub(crate) fn family_cap(&self) -> Budget {
         Budget { rows: self.max_family_rows, bytes: self.max_family_bytes }
     }
 }
@@ -72,11 +76,17 @@ pub struct Attempt<'a> {
     /// Counts from 1, and rises with each retry.
     pub number: u32,
     /// What the next heartbeat will say.
-    pub pulse: Arc<Mutex<Pulse>>,
-    /// Shared by every step that changes rows on this source.
-    pub writers: Arc<Semaphore>,
+    pub pulse: Mutex<Pulse>,
+    /// Shared by the job's steps in this process.
+    pub rate: &'a Rate,
+    /// When the job's health query was last true.
+    pub healthy_at: tokio::sync::Mutex<Option<Instant>>,
+    /// When Temporal last said that this attempt is the live one. Kept up only for a step that lingers.
+    pub vouched_at: Mutex<Instant>,
     /// Set when a step that lingers is to end in good order.
     pub finishing: AtomicBool,
+    /// Set when the worker is stopping.
+    pub draining: &'a AtomicBool,
 }
 
 impl Attempt<'_> {
@@ -91,7 +101,8 @@ impl Attempt<'_> {
         if !self.run.definition.is_empty() && !changes.is_empty() {
             let (job, changes) = (&self.job.name, changes.join("; "));
             let advice = format!(
-                "restart the worker with the right file, or start anew with `drumlin run {job} --restart`"
+                "restart the worker with the right file, or start anew with `drumlin run {job} --restart`, \
+                 and use `drumlin schedule apply` if the job has a schedule"
             );
             return Err(FaultKind::Unsafe
                 .because(format!("the worker's job file differs from the run: {changes}; {advice}"))
@@ -101,7 +112,20 @@ impl Attempt<'_> {
     }
 
     pub fn is_finishing(&self) -> bool {
-        self.finishing.load(Ordering::Relaxed)
+        self.finishing.load(Ordering::Relaxed) || self.draining.load(Ordering::Relaxed)
+    }
+
+    /// Between two transactions, hands the step to another worker.
+    pub fn ensure_not_draining(&self) -> Result<()> {
+        match self.draining.load(Ordering::Relaxed) {
+            true => Err(FaultKind::Transient.because("its worker is stopping").into()),
+            false => Ok(()),
+        }
+    }
+
+    /// A person who asks for rows back wants them now.
+    pub fn window(&self) -> Option<&DailyWindow> {
+        self.job.policy.window.as_ref().filter(|_| self.run.action() != Action::Restore)
     }
 
     pub fn show(&self, change: impl FnOnce(&mut Pulse)) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{FaultKind, KeyRange, Stretch, Table};
+use drumlin_proto::{FaultKind, Stretch};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -11,15 +11,10 @@ use serde::Serialize;
 use super::Site;
 use super::identity::check_owner;
 use crate::classify;
-use crate::cutoff::Selection;
 use crate::job::Job;
 use crate::ledger::Ledger;
-use crate::sql::{Budget, Db, Purpose, Transaction};
-use crate::tree::{Findings, Forest, Names, Surveyed, Target, check_grants, check_tree, groups};
-use crate::walk::count_rows;
-
-/// Numbers that all lie before this year are more likely in another unit than that old.
-const EARLIEST_LIKELY_YEAR: i16 = 1974;
+use crate::sql::{Db, Purpose, Transaction};
+use crate::tree::{Findings, Names, check_grants};
 
 #[derive(Default, Serialize)]
 pub struct Plan {
@@ -34,13 +29,19 @@ pub struct Plan {
     pub ledger_ddl: Option<String>,
     #[serde(flatten)]
     pub findings: Findings,
+    /// The tables that a run would leave alone, and why.
+    pub skipped: Vec<String>,
+    /// What gives tables their age column first.
+    pub alterations: Vec<String>,
     #[serde(skip)]
-    pub(super) stretches: Vec<Stretch>,
+    pub(crate) stretches: Vec<Stretch>,
 }
 
 #[derive(Default, Serialize)]
 pub struct RootPlan {
     pub cutoff: Option<String>,
+    #[serde(rename = "where")]
+    pub filter: Option<String>,
     /// The index that the walk follows.
     pub index: String,
     pub sql: Vec<String>,
@@ -55,17 +56,28 @@ pub struct TablePlan {
     /// How it refers to its parent.
     pub via: String,
     pub holds: bool,
+    /// It stays, and its references are set to NULL.
+    pub unlinks: bool,
     /// Rows and bytes that move. Absent for a holder, and for a table that was listed before.
     pub estimated: Option<(u64, u64)>,
 }
 
 impl Plan {
-    pub(super) fn moving_tables(&self) -> Vec<String> {
+    pub fn moving_tables(&self) -> Vec<String> {
         let tables = self.roots.iter().flat_map(|root| &root.tables);
         tables.filter(|table| table.estimated.is_some()).map(|table| table.table.clone()).unique().collect()
     }
 
-    fn add(&mut self, root: RootPlan) {
+    /// A plan that has looked at the source's server and ledger. Also returns whether the ledger exists.
+    pub(crate) async fn of_source(db: &mut Db, ledger: &Ledger) -> Result<(Self, bool)> {
+        let (source, name) = (db.source.address.clone(), db.dialect.qualified(&ledger.name));
+        let mut plan = Self { source, ledger: name, ..Self::default() };
+        let has_ledger = check_source(db, ledger, &mut plan.findings).await?;
+        plan.ledger_ddl = (!has_ledger).then(|| ledger.ddl());
+        Ok((plan, has_ledger))
+    }
+
+    pub(super) fn add(&mut self, root: RootPlan) {
         for (rows, bytes) in root.tables.iter().filter_map(|table| table.estimated) {
             self.estimated_rows += rows;
             self.estimated_bytes += bytes;
@@ -85,30 +97,7 @@ pub async fn plan_restore(job: &Job) -> Result<Plan> {
 impl Site<'_> {
     pub(super) async fn plan_archive(&mut self, as_of: Timestamp) -> Result<Plan> {
         let mut plan = self.plan_ends().await?;
-        let (db, job) = (&mut self.db, self.job);
-        db.begin(Transaction::Snapshot).await?;
-        for mut surveyed in Forest::resolve(db, job).await?.trees(db).await? {
-            let tree = surveyed.tree.clone();
-            let target =
-                Target::new(db.dialect, tree.clone(), Selection::new(db.dialect, job, tree.root(), as_of)?);
-            let leaving = tree.tables.iter().map(|table| (table.name(), Purpose::Archive));
-            let needs =
-                leaving.chain(tree.holders.iter().map(|table| (table.name(), Purpose::Read))).collect_vec();
-            let mut obstacles = Findings::default();
-            check_grants(db, &needs, &mut obstacles).await?;
-            check_tree(db, job, &surveyed, 0.0, &mut obstacles);
-            // The rows can be looked at only if nothing is wrong with their tables.
-            let mut share = 0.0;
-            if obstacles.refusals.is_empty() {
-                share = look_at_rows(db, job, &target, &mut surveyed, &mut plan).await?;
-                obstacles = Findings::default();
-                check_tree(db, job, &surveyed, share, &mut obstacles);
-            }
-            plan.findings.refusals.extend(obstacles.refusals);
-            plan.findings.warnings.extend(obstacles.warnings);
-            plan.add(describe(&target, &surveyed, share)?);
-        }
-        db.commit().await?;
+        plan.add_trees(&mut self.db, self.job, as_of).await?;
         Ok(plan)
     }
 
@@ -154,15 +143,9 @@ impl Site<'_> {
 
     /// What every kind of run needs of the server, the ledger and the store.
     async fn plan_ends(&mut self) -> Result<Plan> {
-        let mut plan = Plan {
-            source: self.db.source.address.clone(),
-            store: self.archive.store.location(),
-            ledger: self.db.dialect.qualified(&self.ledger.name),
-            ..Plan::default()
-        };
-        let has_ledger = check_source(&mut self.db, &self.ledger, &mut plan.findings).await?;
+        let (mut plan, has_ledger) = Plan::of_source(&mut self.db, &self.ledger).await?;
+        plan.store = self.archive.store.location();
         let can_read_ledger = has_ledger && plan.findings.refusals.is_empty();
-        plan.ledger_ddl = (!has_ledger).then(|| self.ledger.ddl());
 
         let store = format!("connection `{}`", self.job.to()?.name);
         if self.archive.source().await.context(store)?.is_some() {
@@ -198,112 +181,4 @@ pub async fn check_source(db: &mut Db, ledger: &Ledger, findings: &mut Findings)
     findings.refusals.extend(db.dialect.server_refusals(db).await?);
     db.commit().await?;
     Ok(has_ledger)
-}
-
-/// `where` must parse both bare and in brackets, or a stray bracket would cut it loose from the age and the key.
-pub async fn check_filter(db: &mut Db, job: &Job, from: &str) -> Result<()> {
-    let Some(filter) = &job.filter else { return Ok(()) };
-    for condition in [format!("({filter}\n)"), format!("{filter}\n")] {
-        db.records(&format!("SELECT 1 FROM {from} WHERE 1 = 0 AND {condition} LIMIT 0"))
-            .await
-            .context("the job's `where` is wrong")?;
-    }
-    Ok(())
-}
-
-/// Tries the job's condition, freezes the upper key and counts rows. Returns the share that would leave.
-async fn look_at_rows(
-    db: &mut Db,
-    job: &Job,
-    target: &Target,
-    surveyed: &mut Surveyed,
-    plan: &mut Plan,
-) -> Result<f64> {
-    let root = target.tree.root();
-    check_filter(db, job, &db.dialect.aliased(root, &target.selection.alias)).await?;
-    check_age_unit(db, target).await?;
-    for table in target.tree.all_tables() {
-        let rows = count_rows(db, surveyed.facts(table.name())).await?;
-        surveyed.set_rows(table.name(), rows);
-    }
-    let facts = surveyed.facts(root.name());
-    if let Some(through) = target.upper_key(db, facts).await? {
-        let range = KeyRange { after: None, through: Some(through) };
-        plan.stretches.push(Stretch { table: root.name.clone(), range: Some(range), ..Stretch::default() });
-    }
-    target.share_leaving(db, facts.rows).await
-}
-
-/// A wrong unit would make every row look old, so the newest rows must not all seem to date from 1970.
-pub async fn check_age_unit(db: &mut Db, target: &Target) -> Result<()> {
-    let Some(age) = target.selection.age.as_ref().filter(|age| age.may_hold_numbers()) else { return Ok(()) };
-    let (column, alias) = (std::slice::from_ref(&age.column), &target.selection.alias);
-    let (value, rows) =
-        (db.dialect.reference(alias, &age.column.name), target.rows_in(&KeyRange::default())?);
-    let (mut numbers, cell) = (Vec::new(), db.dialect.select_list(alias, column));
-    // The newest rows may have no age yet, as with `deleted_at`; then the oldest must do.
-    for direction in [" DESC", ""] {
-        let order =
-            if target.tree.root().key.is_empty() { String::new() } else { target.order_by(direction) };
-        let end = format!("(SELECT {value} {rows} {order} LIMIT 100000) AS {}", db.dialect.quote(alias));
-        let sql = format!("SELECT {cell} FROM {end} WHERE {value} <> 0 LIMIT 1000");
-        let dated = db.read(&sql, column, &mut { Budget::UNLIMITED }).await?;
-        let cells = dated.iter().filter_map(|row| row.cell(0));
-        numbers.extend(cells.filter(|cell| age.number_in(cell).is_some()).map(<[u8]>::to_vec));
-        if !numbers.is_empty() {
-            break;
-        }
-    }
-    let is_too_early =
-        |cell: &Vec<u8>| age.date_of(cell).is_some_and(|date| date.year() < EARLIEST_LIKELY_YEAR);
-    let how = match age.unit {
-        _ if numbers.is_empty() => return Ok(()),
-        None => "holds numbers; say what they count: age_unit = \"seconds\" or \"milliseconds\"".to_owned(),
-        Some(_) if numbers.iter().all(is_too_early) => {
-            format!(
-                "would date even the newest rows before {EARLIEST_LIKELY_YEAR}; correct age_unit, or select the rows with `where`"
-            )
-        }
-        Some(_) => return Ok(()),
-    };
-    Err(FaultKind::Usage.because(format!("age_column `{}` {how}", age.column.name)).into())
-}
-
-fn describe(target: &Target, surveyed: &Surveyed, share: f64) -> Result<RootPlan> {
-    let (tree, dialect) = (&target.tree, target.dialect);
-    let mut tables = Vec::<TablePlan>::new();
-    let mut stack = vec![(tree.root(), TablePlan::default())];
-    while let Some((table, mut line)) = stack.pop() {
-        line.table = table.label.clone();
-        if !line.holds && !tables.iter().any(|listed| listed.table == line.table && !listed.holds) {
-            let facts = surveyed.facts(table.name());
-            line.estimated =
-                Some(((facts.rows as f64 * share).round() as u64, (facts.bytes as f64 * share) as u64));
-            for relation in tree.relations.iter().rev().filter(|relation| relation.parent() == table.name()) {
-                let how = if relation.on_delete.is_empty() { "link" } else { &relation.on_delete };
-                let via = format!("{}, {how}", relation.child_columns.join(", "));
-                let child =
-                    TablePlan { depth: line.depth + 1, via, holds: !relation.follow, ..TablePlan::default() };
-                stack.extend(tree.table(relation.child()).map(|table| (table, child)));
-            }
-        }
-        tables.push(line);
-    }
-    let key =
-        |table: &Table| if table.key.is_empty() { "row's place".to_owned() } else { table.key.join(", ") };
-    let roots = target.roots_in(&KeyRange::default())?.replacen(
-        "1 = 1",
-        &format!("<a range of {}>", key(tree.root())),
-        1,
-    );
-    let deletes = groups(tree).into_iter().flat_map(|group| group.tables).map(|table| &tree.tables[table]);
-    let deletes = deletes.map(|table| {
-        format!("DELETE FROM {} WHERE <{} of verified rows>", dialect.rows_of(table), key(table))
-    });
-    Ok(RootPlan {
-        cutoff: target.selection.age.as_ref().map(|age| age.description.clone()),
-        index: format!("{} ({})", tree.root().key_index, key(tree.root())).trim().to_owned(),
-        sql: [format!("SELECT * {}", roots.replace("\n)", ")"))].into_iter().chain(deletes).collect(),
-        tables,
-    })
 }

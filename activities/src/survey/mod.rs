@@ -112,6 +112,8 @@ fn every_row_of(source: &Connection, table: &str) -> Job {
         allow_triggers: Vec::new(),
         max_family_rows: 0,
         max_family_bytes: 0,
+        policy: Default::default(),
+        params: Default::default(),
     }
 }
 

@@ -34,10 +34,6 @@ pub async fn largest(db: &mut Db, most: usize) -> Result<Vec<(TableName, u64)>> 
         Engine::Mysql => format!("{MYSQL} LIMIT {most}"),
         _ => SQLITE.to_owned(),
     };
-    if db.dialect.engine() == Engine::Mysql {
-        // MySQL would give sizes that are up to a day old. MariaDB skips the comment.
-        db.execute("/*!80003 SET SESSION information_schema_stats_expiry = 0 */").await?;
-    }
     let mut tables = Vec::new();
     for [schema, name, bytes, estimate] in db.list(&sql).await? {
         let name = TableName::new(schema, name);

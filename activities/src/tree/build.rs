@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use drumlin_proto::{FaultKind, Relation, Table, TableName, Tree};
+use drumlin_proto::{Action, FaultKind, Relation, Table, TableName, Tree};
 
 use super::{Names, catalog_stamp};
 use crate::job::{ChildPolicy, Job};
@@ -33,6 +33,7 @@ pub struct Forest {
     pub roots: Vec<TableName>,
     policies: HashMap<TableName, ChildPolicy>,
     links: Vec<Relation>,
+    is_purge: bool,
     facts: HashMap<TableName, Facts>,
 }
 
@@ -45,6 +46,7 @@ impl Forest {
             roots: Vec::new(),
             policies: HashMap::new(),
             links: Vec::new(),
+            is_purge: job.action() == Action::Purge,
             facts: HashMap::new(),
         };
         forest.roots = forest.with_heirs(db, &root).await?;
@@ -94,13 +96,17 @@ impl Forest {
         }
     }
 
-    /// Every tree. Fails if the job names a table that none of them reaches, which would do nothing.
     pub async fn trees(&mut self, db: &mut Db) -> Result<Vec<Surveyed>> {
         let mut trees = Vec::new();
         for root in self.roots.clone() {
             trees.push(self.tree(db, &root).await?);
         }
-        let relations = || trees.iter().flat_map(|surveyed| &surveyed.tree.relations);
+        Ok(trees)
+    }
+
+    /// Fails if the job names a table that none of its trees reaches, which would do nothing.
+    pub fn ensure_reached(&self, trees: &[Tree]) -> Result<()> {
+        let relations = || trees.iter().flat_map(|tree| &tree.relations);
         let unreached = |what: &str, name: &TableName, how: &str| {
             Err(FaultKind::Usage.because(format!("`{what}` names `{}` {how}", self.names.label(name))).into())
         };
@@ -122,7 +128,7 @@ impl Forest {
                 "as a parent, but its rows do not leave; a link is `child.column -> parent.column`",
             );
         }
-        Ok(trees)
+        Ok(())
     }
 
     async fn tree(&mut self, db: &mut Db, root: &TableName) -> Result<Surveyed> {
@@ -170,12 +176,19 @@ impl Forest {
             // A table inherits its parent's columns, but not its foreign keys.
             for child in self.with_heirs(db, declared.child()).await? {
                 let policy = self.policies.get(&child).or(self.policies.get(declared.child()));
-                let follow = policy.map_or(follows_by_default(&declared), |policy| *policy == ChildPolicy::Follow)
+                let follow = policy.map_or(self.follows_by_default(&declared, root), |policy| *policy == ChildPolicy::Follow)
                     // Another root's rows leave only by matching the job themselves.
                     && (child == *root || !self.roots.contains(&child));
                 let enforced = declared.enforced && child == *declared.child();
-                let relation =
-                    Relation { child: Some(child), follow, enforced, single_parent, ..declared.clone() };
+                let unlink = policy == Some(&ChildPolicy::Unlink);
+                let relation = Relation {
+                    child: Some(child),
+                    follow,
+                    unlink,
+                    enforced,
+                    single_parent,
+                    ..declared.clone()
+                };
                 match relations.iter_mut().find(|known| same_columns(known, &relation)) {
                     Some(known) => {
                         (known.follow, known.enforced) = (known.follow && follow, known.enforced || enforced)
@@ -185,6 +198,16 @@ impl Forest {
             }
         }
         Ok(relations)
+    }
+
+    fn follows_by_default(&self, relation: &Relation, root: &TableName) -> bool {
+        match relation.on_delete.as_str() {
+            // A rule that the account cannot see is refused later, and should not draw tables in meanwhile.
+            "SET NULL" | "SET DEFAULT" | "UNKNOWN" => false,
+            "CASCADE" | "" => true,
+            // A purge keeps no copy. Rows of its own table go only if they have expired too.
+            _ => !self.is_purge || relation.child() == root,
+        }
     }
 
     async fn with_heirs(&mut self, db: &mut Db, name: &TableName) -> Result<Vec<TableName>> {
@@ -218,11 +241,6 @@ fn referred_columns(parent: &Table, relation: &Relation) -> Result<Vec<String>> 
         FaultKind::Unsafe
             .because(format!("{child} refers to a column that is not found in {parent}; {advice}"))
     })?)
-}
-
-/// A rule that the account cannot see is refused later, and should not draw tables in meanwhile.
-fn follows_by_default(relation: &Relation) -> bool {
-    !matches!(relation.on_delete.as_str(), "SET NULL" | "SET DEFAULT" | "UNKNOWN")
 }
 
 fn same_columns(a: &Relation, b: &Relation) -> bool {

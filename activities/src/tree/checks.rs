@@ -1,11 +1,11 @@
 //! What stands in the way of archiving a tree, and what its owner should know.
 
-use anyhow::Result;
-use drumlin_proto::{FaultKind, Relation, Table, TableName};
+use anyhow::{Context, Result};
+use drumlin_proto::{FaultKind, Relation, Stretch, Table, TableName};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::Surveyed;
+use super::{Forest, Surveyed};
 use crate::format::{EXACT_COLUMN, FAMILY_COLUMN};
 use crate::job::Job;
 use crate::sql::{Db, Purpose};
@@ -46,6 +46,28 @@ pub async fn check_grants(
     Ok(())
 }
 
+/// The stretch's tree as it is now, and its stamp. New columns are simply taken; new tables need a person.
+pub async fn approved_tree(
+    db: &mut Db,
+    job: &Job,
+    stretch: &Stretch,
+    approved: &[String],
+) -> Result<(Surveyed, String)> {
+    let root = stretch.table.as_ref().context("a stretch needs a table")?;
+    let (surveyed, stamp) = Forest::stamped_tree(db, job, root).await?;
+    let labels = surveyed.tree.tables.iter().map(|table| &table.label);
+    let new = labels.filter(|label| !approved.contains(label)).join(", ");
+    if !new.is_empty() {
+        let advice = format!("see the new plan and go on with `drumlin run {}`", job.name);
+        let cause = format!("the tree has grown since the run was confirmed, by {new}; {advice}");
+        return Err(FaultKind::Unsafe.because(cause).into());
+    }
+    let mut findings = Findings::default();
+    check_tree(db, job, &surveyed, 0.0, &mut findings);
+    findings.ensure_safe()?;
+    Ok((surveyed, stamp))
+}
+
 /// `leaving` is the share of the tree's rows that is expected to go.
 pub fn check_tree(db: &Db, job: &Job, surveyed: &Surveyed, leaving: f64, findings: &mut Findings) {
     let tree = &surveyed.tree;
@@ -81,7 +103,8 @@ fn check_table(db: &Db, job: &Job, table: &Table, findings: &mut Findings) {
         ));
     }
     let ours = [FAMILY_COLUMN, EXACT_COLUMN, "drumlin_year", "drumlin_month"];
-    for column in table.columns.iter().filter(|column| ours.contains(&column.name.to_lowercase().as_str())) {
+    let is_ours = |name: &str| job.to().is_ok() && ours.contains(&name.to_lowercase().as_str());
+    for column in table.columns.iter().filter(|column| is_ours(&column.name)) {
         findings.refusals.push(format!(
             "{label} has a column `{}`, a name that the archive uses itself; rename it",
             column.name
@@ -108,16 +131,19 @@ fn check_relation(db: &Db, surveyed: &Surveyed, relation: &Relation, leaving: f6
             db.dialect.quote(&relation.child().schema)
         ));
     }
+    let is_nullable = |name: &String| child.table.column(name).is_some_and(|column| column.nullable);
+    if relation.unlink
+        && (relation.on_delete == "SET DEFAULT" || !relation.child_columns.iter().any(is_nullable))
+    {
+        findings.refusals.push(format!("{named} cannot be set to NULL; make it \"follow\" or \"hold\""));
+    }
     if !relation.enforced {
         findings.warnings.push(format!(
             "no foreign key covers all of {named}, so a row inserted after its parent in {} has left will be an orphan",
             parent.table.label
         ));
     }
-    let indexed = child
-        .indexes
-        .iter()
-        .any(|index| index.columns.first().is_some_and(|first| relation.child_columns.contains(first)));
+    let indexed = relation.child_columns.iter().any(|column| child.has_index_on(column));
     if !indexed {
         let columns = relation.child_columns.iter().map(|column| db.dialect.quote(column)).join(", ");
         let index =

@@ -113,8 +113,7 @@ impl DanglingNotes {
     pub async fn take(&mut self, db: &mut Db, target: &Target, families: &Families) -> Result<()> {
         for key in &self.keys {
             let shape = &target.shapes[key.table];
-            let leaving = families.families.iter().filter(|family| family.stay.is_none());
-            let members = leaving.flat_map(|family| families.members(family));
+            let members = families.leaving().flatten();
             let keys = shape.keys(members.filter(|row| row.table == key.table).map(|row| families.row(row)));
             let child = &target.tree.tables[key.table];
             self.hashes.extend(key.dangling(db, child, (&shape.key, &keys), Lock::None).await?);

@@ -7,7 +7,7 @@ mod names;
 mod target;
 
 pub use build::{Forest, Surveyed};
-pub use checks::{Findings, check_grants, check_tree};
+pub use checks::{Findings, approved_tree, check_grants, check_tree};
 pub use dangling::{DanglingNotes, UncheckedKey};
 pub use names::Names;
 pub use target::{Group, Target, catalog_stamp, groups};

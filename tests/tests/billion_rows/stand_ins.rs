@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use drumlin_proto::{Courtesy, Discovery, FetchInput, Fetched, Filled, Run, Stage, Tally, WriteInput};
+use drumlin_proto::{
+    Action, Courtesy, Discovery, FetchInput, Fetched, Filled, Run, Stage, Tally, Terms, WriteInput,
+};
 use drumlin_workflows::steps;
 use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
@@ -49,6 +51,16 @@ impl StandIns {
 
 #[activities]
 impl StandIns {
+    #[activity(definition = steps::TermsStep)]
+    pub async fn terms(self: Arc<Self>, _ctx: ActivityContext, _run: Run) -> Result<Terms, ActivityError> {
+        Ok(Terms { action: Action::Backfill.into(), ..Terms::default() })
+    }
+
+    #[activity(definition = steps::ReportStep)]
+    pub async fn report(self: Arc<Self>, _ctx: ActivityContext, _run: Run) -> Result<(), ActivityError> {
+        Ok(())
+    }
+
     #[activity(definition = steps::DiscoverStep)]
     pub async fn discover(
         self: Arc<Self>,

@@ -1,17 +1,43 @@
 use anyhow::Result;
 use drumlin_activities::{Job, adopt_source};
+use drumlin_proto::{FaultKind, State};
+use drumlin_workflows::gate;
 use serde_json::json;
 
+use super::control;
 use crate::cli::Exit;
 use crate::show::Output;
+use crate::temporal::{Signal, Status};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Gate {
+    /// The run may delete more than the job's `max_rows`
+    Cap,
+    /// The run of a job with `approval = true` may begin to delete
+    Delete,
+    /// The run may delete from tables that have joined its tree
+    Tree,
     /// The database that the job now points to is the one that its archive belongs to
     Source,
 }
 
-pub async fn approve(job: &Job, Gate::Source: Gate, output: Output) -> Result<Exit> {
+pub async fn approve(job: &Job, gate: Gate, output: Output) -> Result<Exit> {
+    let name = match gate {
+        Gate::Cap => gate::CAP,
+        Gate::Delete => gate::DELETE,
+        Gate::Tree => gate::TREE,
+        Gate::Source => return source(job, output).await,
+    };
+    let waits_there = |Status { progress, .. }: &Status| match progress.gate.as_str() {
+        waits_at if waits_at == name => Ok(()),
+        "" if name == gate::TREE && progress.state() == State::Waiting => Ok(()),
+        "" => Err(FaultKind::Usage.because("the run waits for no approval; see `drumlin status`").into()),
+        other => Err(FaultKind::Usage.because(format!("the run waits for `{other}`, not `{name}`")).into()),
+    };
+    control::go_on(job, Signal::Approve(name.to_owned()), waits_there, output).await
+}
+
+async fn source(job: &Job, output: Output) -> Result<Exit> {
     let source = adopt_source(job).await?;
     let text = format!(
         "The archive of `{0}` now belongs to {1}. Go on with `drumlin run {0}`.",

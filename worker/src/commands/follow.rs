@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use drumlin_activities::{Activities, Job};
-use drumlin_proto::State;
+use drumlin_proto::{FaultKind, State};
 
 use crate::cli::Exit;
 use crate::interrupt;
@@ -28,8 +28,38 @@ pub struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(job: &'a Job, temporal: &'a Temporal) -> Self {
-        Self { job, temporal, runs: temporal.runs_of(&job.name), workflows: Vec::new(), activities: None }
+    pub async fn new(job: &'a Job, temporal: &'a Temporal) -> Result<Self> {
+        Ok(Self {
+            job,
+            temporal,
+            runs: temporal.find_runs_of(job).await?,
+            workflows: Vec::new(),
+            activities: None,
+        })
+    }
+
+    pub async fn open_run(&self) -> Result<Status> {
+        let none = || format!("job `{0}` has no open run; start one with `drumlin run {0}`", self.job.name);
+        Ok(self.runs.open().await?.ok_or_else(|| FaultKind::Usage.because(none()))?)
+    }
+
+    /// Fails unless a worker that stays is polling for the job.
+    pub async fn ensure_worker(&self, otherwise: &str) -> Result<()> {
+        if self.runs.is_polled_by(Some(Role::Dedicated)).await? {
+            return Ok(());
+        }
+        let advice = match self.runs.is_hosted {
+            true => format!("start the program that hosts it on task queue `{}`", self.runs.task_queue),
+            false => format!("start one with `drumlin worker`{otherwise}"),
+        };
+        Err(FaultKind::Blocked
+            .because(format!("no worker is polling for `{}`; {advice}", self.job.name))
+            .into())
+    }
+
+    /// On another program's queue, this command would take that program's own work.
+    fn may_host(&self) -> bool {
+        !self.runs.is_hosted
     }
 
     /// No worker answered, so this command stepped in.
@@ -38,7 +68,7 @@ impl<'a> Follower<'a> {
     }
 
     fn host_workflow(&mut self) {
-        if self.workflows.is_empty() {
+        if self.workflows.is_empty() && self.may_host() {
             // An API that cannot be named is the steps' to report.
             let parts =
                 Part::turns_of(self.job).ok().flatten().map(Part::Turns).into_iter().chain([Part::Workflow]);
@@ -48,6 +78,9 @@ impl<'a> Follower<'a> {
     }
 
     pub fn host(&mut self) {
+        if !self.may_host() {
+            return;
+        }
         self.host_workflow();
         let activities = || Part::Activities(Activities::new([self.job.clone()]));
         self.activities
@@ -70,6 +103,9 @@ impl<'a> Follower<'a> {
     pub async fn signal(&mut self, signal: Signal) -> Result<Status> {
         let handled = self.status().await?.progress.signals;
         self.runs.signal(signal).await?;
+        if !self.may_host() {
+            self.ensure_worker("").await.context("the signal is sent, and will be acted on later")?;
+        }
         let patience = if self.runs.is_polled_by(None).await? { ANSWER_WITHIN } else { Duration::ZERO };
         let sent = Instant::now();
         loop {
@@ -119,19 +155,15 @@ impl<'a> Follower<'a> {
                 self.stop(Signal::Pause).await?
             }
         };
-        let report = Report::new(&self.job.name, Some(&status));
+        let report = Report::new(self.job, Some(&status));
         let exit = match status.progress.state() {
             State::Done => Exit::Done,
             State::Paused => Exit::Interrupted,
             _ => status.progress.fault.as_ref().map_or(Exit::Failed, |fault| fault.kind().into()),
         };
         if status.is_open {
-            eprintln!(
-                "The run is {}. Go on with `{}`, or end it with `drumlin cancel {}`.",
-                report.state,
-                report.command(),
-                self.job.name
-            );
+            let (go_on, cancel) = (report.command(), report.command_to("cancel"));
+            eprintln!("The run is {}. Go on with `{go_on}`, or end it with `{cancel}`.", report.state);
         }
         Ok((report, exit))
     }

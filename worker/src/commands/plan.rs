@@ -1,17 +1,23 @@
 use anyhow::Result;
-use drumlin_activities::{BackfillPlan, Findings, Job, Plan, plan_archive, plan_backfill, plan_restore};
+use drumlin_activities::{
+    BackfillPlan, Findings, Job, Plan, plan_archive, plan_backfill, plan_purge, plan_restore,
+};
 use drumlin_proto::Action;
 use jiff::Timestamp;
 
-use super::run::action_of;
 use crate::cli::Exit;
 use crate::show::{BackfillPlanView, Output, PlanView};
+use crate::temporal::{Part, Temporal};
 
 pub async fn plan(job: &Job, sample: u64, output: Output) -> Result<Exit> {
-    let action = if sample > 0 { Action::Backfill } else { action_of(job) };
-    let plan = AnyPlan::make(job, action, Timestamp::now(), sample, false).await?;
+    let action = if sample > 0 { Action::Backfill } else { job.action() };
+    let planning = AnyPlan::make(job, action, Timestamp::now(), sample, false);
+    let plan = match Part::turns_of(job)?.filter(|_| sample > 0) {
+        Some(api) => Temporal::connect().await?.in_turn_at(&api, planning).await?,
+        None => planning.await?,
+    };
     match &plan {
-        AnyPlan::Rows(plan) => output.result(&PlanView::archive(job, plan)),
+        AnyPlan::Rows(plan) => output.result(&PlanView::in_full(job, plan)),
         AnyPlan::Backfill(plan) => output.result(&BackfillPlanView { job: &job.name, plan, in_full: true }),
     }
     Ok(if plan.findings().refusals.is_empty() { Exit::Done } else { Exit::Unsafe })
@@ -32,6 +38,7 @@ impl AnyPlan {
     ) -> Result<Self> {
         Ok(match action {
             Action::Archive => Self::Rows(plan_archive(job, as_of).await?),
+            Action::Purge => Self::Rows(plan_purge(job, as_of).await?),
             Action::Restore => Self::Rows(plan_restore(job).await?),
             Action::Backfill => Self::Backfill(plan_backfill(job, as_of, sample, afresh).await?),
         })
@@ -41,6 +48,13 @@ impl AnyPlan {
         match self {
             Self::Rows(plan) => &plan.findings,
             Self::Backfill(plan) => &plan.findings,
+        }
+    }
+
+    pub fn moving_tables(&self) -> Vec<String> {
+        match self {
+            Self::Rows(plan) => plan.moving_tables(),
+            Self::Backfill(_) => Vec::new(),
         }
     }
 

@@ -30,13 +30,8 @@ pub async fn rejects(
     // With nothing to retry, a run would start from the first row.
     if retry && rejects.total > 0 {
         eprintln!("Trying {} rejected rows again.", rejects.total);
-        return run::run(
-            job,
-            run::action_of(job),
-            run::Options { yes, detach, ..run::Options::default() },
-            output,
-        )
-        .await;
+        return run::run(job, job.action(), run::Options { yes, detach, ..run::Options::default() }, output)
+            .await;
     }
     output.result(&RejectsView { job: &job.name, rejects: &rejects });
     Ok(Exit::Done)

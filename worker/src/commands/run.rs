@@ -4,14 +4,14 @@ use std::io::{IsTerminal, stdin};
 
 use anyhow::Result;
 use drumlin_activities::{Job, Work, check_store_is_writable, differences};
-use drumlin_proto::{Action, FaultKind, Run, State};
+use drumlin_proto::{Action, Checkpoint, FaultKind, Run, State};
 use jiff::Timestamp;
 
 use super::follow::Follower;
 use super::plan::AnyPlan;
 use crate::cli::Exit;
 use crate::show::{Output, Report, command_for};
-use crate::temporal::{Role, Signal, Status, Temporal};
+use crate::temporal::{Signal, Status, Temporal};
 
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -48,7 +48,7 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     let plan_as_of = |as_of| AnyPlan::make(job, action, as_of, 0, options.restart);
     let (plan, temporal) = tokio::join!(plan_as_of(now), Temporal::connect());
     let (mut plan, temporal) = (plan?, temporal?);
-    let mut follower = Follower::new(job, &temporal);
+    let mut follower = Follower::new(job, &temporal).await?;
 
     let open = follower.runs.open().await?;
     let (resumed, replaced) = match open {
@@ -71,21 +71,25 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     }
     eprintln!("{}\n", plan.brief(job, action));
     plan.findings().ensure_safe()?;
-    if options.detach && !follower.runs.is_polled_by(Some(Role::Dedicated)).await? {
-        let advice = "start one with `drumlin worker`, or leave out --detach";
-        return Err(FaultKind::Blocked
-            .because(format!("no worker is polling for `{}`; {advice}", job.name))
-            .into());
+    if options.detach || follower.runs.is_hosted {
+        follower.ensure_worker(", or leave out --detach").await?;
     }
     if !options.yes && !is_confirmed(action).await? {
         return Err(FaultKind::Blocked.because("not confirmed; nothing was changed").into());
     }
-    if action != Action::Backfill {
-        check_store_is_writable(job).await?;
+    try_destination(job).await?;
+    if action == Action::Restore && temporal.pause_schedule(&job.name, Some("paused for a restore")).await? {
+        let resume = format!("drumlin schedule resume {}", job.name);
+        eprintln!(
+            "The job's schedule is paused, or it would archive these rows again. To go on: `{resume}`."
+        );
     }
 
     if replaced.is_some() {
         follower.stop(Signal::Cancel).await?;
+    }
+    if resumed.is_none() {
+        follower.runs = temporal.runs_of(job);
     }
     if resumed.is_some() {
         follower.signal(Signal::Confirm).await?;
@@ -97,6 +101,8 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
             as_of: now.to_string(),
             limit: options.limit.unwrap_or(0),
             afresh: options.restart,
+            params: job.params.clone(),
+            checkpoint: Some(Checkpoint { tables: plan.moving_tables(), ..Checkpoint::default() }),
             ..Run::default()
         };
         // Another command may have started it meanwhile.
@@ -107,7 +113,7 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
         }
     }
     if options.detach {
-        return Ok((Report::new(&job.name, follower.runs.latest().await?.as_ref()), Exit::Done));
+        return Ok((Report::new(job, follower.runs.latest().await?.as_ref()), Exit::Done));
     }
     if follower.is_hosting() {
         follower.host();
@@ -115,12 +121,8 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     follower.follow().await
 }
 
-/// What `run` does with this job.
-pub fn action_of(job: &Job) -> Action {
-    match job.work {
-        Work::Archive { .. } => Action::Archive,
-        Work::Backfill(_) => Action::Backfill,
-    }
+pub async fn try_destination(job: &Job) -> Result<()> {
+    if matches!(job.work, Work::Archive { .. }) { check_store_is_writable(job).await } else { Ok(()) }
 }
 
 /// An open run goes on only as it was confirmed.
@@ -160,6 +162,7 @@ fn ensure_can_settle(job: &Job, open: &Status) -> Result<()> {
 async fn is_confirmed(action: Action) -> Result<bool> {
     match action {
         Action::Archive => eprint!("Archive these rows, and delete them from the source? [y/N] "),
+        Action::Purge => eprint!("Delete these rows, and keep no copy? [y/N] "),
         Action::Backfill => eprint!("Fill these rows? [y/N] "),
         Action::Restore => eprint!("Move these rows back into the source? [y/N] "),
     }

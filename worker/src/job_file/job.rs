@@ -1,26 +1,33 @@
 //! One `[jobs.NAME]` table.
 
 use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64};
 
-use drumlin_activities::{Age, AgeLimit, AgeUnit, Backfill, ChildPolicy, Fill, Job, Work, nearest};
+use drumlin_activities::{
+    AgeUnit, Backfill, ChildPolicy, ExistingRows, Fill, Job, Part, Purge, Work, nearest,
+};
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::backfill::{self, FetchTable, Order};
-use super::{Defined, Mistake, times};
+use super::selection::{Listed, Selection, plain_sql};
+use super::{Defined, Mistake};
+use crate::Drumlin;
 
 const LONGEST_NAME: usize = 64;
+const MOST_TABLES: usize = 500;
 const MAX_FAMILY_ROWS: u64 = 100_000;
 /// Unless the job says otherwise, the cap in bytes rises with the cap in rows.
 const FAMILY_BYTES_A_ROW: u64 = 1024;
 const LEAST_FAMILY_BYTES: u64 = 100 << 20;
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Kind {
     Archive,
     Backfill,
+    Purge,
 }
 
 #[derive(Deserialize)]
@@ -34,9 +41,13 @@ enum Strategy {
 pub(super) struct JobTable {
     kind: Kind,
     strategy: Option<Strategy>,
-    source: Spanned<String>,
+    source: Option<Spanned<String>>,
     to: Option<Spanned<String>>,
-    table: String,
+    table: Option<String>,
+    tables: Option<Vec<Spanned<Listed>>>,
+    #[serde(default)]
+    function: bool,
+    add_age_column: Option<Spanned<ExistingRows>>,
     age_column: Option<Spanned<String>>,
     older_than: Option<Spanned<toml::Value>>,
     before: Option<Spanned<toml::Value>>,
@@ -52,14 +63,25 @@ pub(super) struct JobTable {
     links: Vec<Spanned<String>>,
     #[serde(default)]
     allow_triggers: Vec<String>,
-    max_family_rows: Option<std::num::NonZeroU32>,
-    max_family_bytes: Option<std::num::NonZeroU32>,
+    max_family_rows: Option<NonZeroU32>,
+    max_family_bytes: Option<NonZeroU32>,
     set: Option<Spanned<BTreeMap<String, String>>>,
     fetch: Option<FetchTable>,
     #[serde(default)]
     add_column: BTreeMap<String, Spanned<String>>,
     order: Option<Order>,
     max_rejects: Option<u64>,
+    pub schedule: Option<Spanned<String>>,
+    pub window: Option<Spanned<String>>,
+    pub threshold_rows: Option<u64>,
+    pub threshold_size: Option<Spanned<String>>,
+    pub max_rows: Option<NonZeroU64>,
+    #[serde(default)]
+    pub approval: bool,
+    pub rows_per_second: Option<NonZeroU32>,
+    pub chunk_time: Option<Spanned<String>>,
+    pub health_query: Option<String>,
+    pub task_queue: Option<String>,
 }
 
 impl JobTable {
@@ -67,6 +89,7 @@ impl JobTable {
         self,
         name: Spanned<String>,
         connections: &BTreeMap<String, Defined>,
+        drumlin: &Drumlin,
     ) -> Result<Job, Mistake> {
         // The name is a folder in the store.
         let is_plain = |(at, letter): (usize, char)| {
@@ -80,77 +103,148 @@ impl JobTable {
             );
             return Err(Mistake::at(&name, rule));
         }
-        let work = self.work(&name, connections)?;
-        let age = self.age()?;
-        let filter = self.filter.as_ref().map(|filter| match plain_sql(filter.get_ref()).as_str() {
-            "" => Err(Mistake::at(filter, "`where` is empty; remove it, or give a condition")),
-            condition => Ok(condition.to_owned()),
-        });
-        match (age.is_some() || filter.is_some(), self.all_rows) {
-            (false, false) if self.fetch.is_none() => {
-                let advice =
-                    "give `age_column` with `older_than` or `before`, or `where`; or say `all_rows = true`";
-                return Err(Mistake::at(&name, format!("job `{name}` has no condition; {advice}")));
+        self.check_keys(&name)?;
+        let zone = self.zone()?;
+        let parts = self.parts(&name, &zone)?;
+        let Part { table, age, filter, all_rows } = parts[0].clone();
+        let work = match (self.kind, &self.to) {
+            (Kind::Archive, Some(to)) => Work::Archive { to: defined(to, connections)?.connection.clone() },
+            (Kind::Archive, None) => return Err(Mistake::at(&name, "missing key `to`")),
+            (Kind::Backfill, _) => Work::Backfill(self.backfill(&name, connections)?),
+            (Kind::Purge, _) if self.function => {
+                Work::Purge(Purge::Function(drumlin.deleters.get(name.get_ref()).cloned()))
             }
-            (true, true) => {
-                return Err(Mistake::at(
-                    &name,
-                    format!("job `{name}` has both a condition and `all_rows`; keep one"),
-                ));
-            }
-            _ => {}
-        }
+            (Kind::Purge, _) => Work::Purge(Purge::Tables(parts)),
+        };
+        let source = match &self.source {
+            Some(source) => defined(source, connections)?.connection.clone(),
+            None if self.function && self.health_query.is_none() => Default::default(),
+            None => return Err(Mistake::at(&name, "missing key `source`")),
+        };
         let links = self
             .links
             .iter()
             .map(|link| link.get_ref().parse().map_err(|message: String| Mistake::at(link, message)));
         let max_family_rows = self.max_family_rows.map_or(MAX_FAMILY_ROWS, |rows| rows.get().into());
         let family_bytes = (max_family_rows * FAMILY_BYTES_A_ROW).max(LEAST_FAMILY_BYTES);
-        Ok(Job {
-            source: defined(&self.source, connections)?.connection.clone(),
+        let job = Job {
+            name: name.get_ref().clone(),
+            source,
             work,
-            all_rows: self.all_rows,
-            links: links.collect::<Result<_, _>>()?,
-            name: name.into_inner(),
-            table: self.table.trim().to_owned(),
+            table,
             age,
-            filter: filter.transpose()?,
+            filter,
+            all_rows,
+            links: links.collect::<Result<_, _>>()?,
+            policy: self.policy(&zone)?,
+            params: Default::default(),
             children: self.children,
             allow_triggers: self.allow_triggers,
             max_family_rows,
             max_family_bytes: self.max_family_bytes.map_or(family_bytes, |bytes| bytes.get().into()),
+        };
+        let parameters = job.parameters().map_err(|message| Mistake::at(&name, message))?;
+        match (&self.schedule, parameters.first()) {
+            (Some(schedule), Some(parameter)) => {
+                Err(Mistake::at(schedule, format!("a schedule has no value to give for `:{parameter}`")))
+            }
+            _ => Ok(job),
+        }
+    }
+
+    /// Refuses the keys that this kind of job does not take.
+    fn check_keys(&self, name: &Spanned<String>) -> Result<(), Mistake> {
+        let (is_archive, is_backfill) = (self.kind == Kind::Archive, self.kind == Kind::Backfill);
+        let is_function = self.kind == Kind::Purge && self.function;
+        let purges_tables = self.kind == Kind::Purge && !self.function;
+        let has_trees = is_archive || purges_tables;
+        let keys = [
+            ("to", self.to.is_some(), is_archive),
+            ("function", self.function, is_function),
+            ("tables", self.tables.is_some(), purges_tables),
+            ("add_age_column", self.add_age_column.is_some(), purges_tables),
+            ("unlink", self.children.values().any(|policy| *policy == ChildPolicy::Unlink), purges_tables),
+            ("table", self.table.is_some(), !is_function),
+            ("age_column", self.age_column.is_some(), !is_function),
+            ("age_unit", self.age_unit.is_some(), !is_function),
+            ("where", self.filter.is_some(), !is_function),
+            ("all_rows", self.all_rows, !is_function),
+            ("strategy", self.strategy.is_some(), has_trees),
+            ("children", !self.children.is_empty(), has_trees),
+            ("links", !self.links.is_empty(), has_trees),
+            ("allow_triggers", !self.allow_triggers.is_empty(), has_trees),
+            ("max_family_rows", self.max_family_rows.is_some(), has_trees),
+            ("max_family_bytes", self.max_family_bytes.is_some(), has_trees),
+            ("threshold_rows", self.threshold_rows.is_some(), has_trees),
+            ("threshold_size", self.threshold_size.is_some(), has_trees),
+            ("max_rows", self.max_rows.is_some(), !is_backfill),
+            ("approval", self.approval, !is_backfill),
+            ("set", self.set.is_some(), is_backfill),
+            ("fetch", self.fetch.is_some(), is_backfill),
+            ("add_column", !self.add_column.is_empty(), is_backfill),
+            ("order", self.order.is_some(), is_backfill),
+            ("max_rejects", self.max_rejects.is_some(), is_backfill),
+        ];
+        let kind = match self.kind {
+            Kind::Archive => "an archive",
+            Kind::Backfill => "a backfill",
+            Kind::Purge if is_function => "a purge by a function",
+            Kind::Purge => "a purge",
+        };
+        match keys.iter().find(|(_, is_given, is_taken)| *is_given && !is_taken) {
+            Some((key, ..)) => {
+                Err(Mistake::at(name, format!("job `{name}` is {kind}, which takes no `{key}`")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn zone(&self) -> Result<TimeZone, Mistake> {
+        self.time_zone.as_ref().map_or(Ok(TimeZone::UTC), |name| {
+            TimeZone::get(name.get_ref()).map_err(|_| {
+                Mistake::at(name, format!("`{name}` is no time zone; write one such as Europe/Oslo"))
+            })
         })
     }
 
-    fn work(&self, name: &Spanned<String>, connections: &BTreeMap<String, Defined>) -> Result<Work, Mistake> {
-        let of_an_archive = [
-            ("to", self.to.is_some()),
-            ("strategy", self.strategy.is_some()),
-            ("children", !self.children.is_empty()),
-            ("links", !self.links.is_empty()),
-            ("allow_triggers", !self.allow_triggers.is_empty()),
-            ("max_family_rows", self.max_family_rows.is_some()),
-            ("max_family_bytes", self.max_family_bytes.is_some()),
-        ];
-        let of_a_backfill = [
-            ("set", self.set.is_some()),
-            ("fetch", self.fetch.is_some()),
-            ("add_column", !self.add_column.is_empty()),
-            ("order", self.order.is_some()),
-            ("max_rejects", self.max_rejects.is_some()),
-        ];
-        let (kind, foreign) = match self.kind {
-            Kind::Archive => ("an archive", &of_a_backfill[..]),
-            Kind::Backfill => ("a backfill", &of_an_archive[..]),
+    /// At least one.
+    fn parts(&self, name: &Spanned<String>, zone: &TimeZone) -> Result<Vec<Part>, Mistake> {
+        let mut own = Selection {
+            table: self.table.clone().unwrap_or_default(),
+            age_column: self.age_column.clone(),
+            older_than: self.older_than.clone(),
+            before: self.before.clone(),
+            age_unit: self.age_unit.clone(),
+            add_age_column: self.add_age_column.clone(),
+            filter: self.filter.clone(),
+            all_rows: self.all_rows,
         };
-        if let Some((key, _)) = foreign.iter().find(|(_, is_given)| *is_given) {
-            return Err(Mistake::at(name, format!("job `{name}` is {kind}, which takes no `{key}`")));
+        let job = Spanned::new(name.span(), format!("job `{name}`"));
+        match (&self.table, &self.tables) {
+            (None, None) if self.function && self.older_than.is_some() != self.before.is_some() => {
+                own.age_column = Some(Spanned::new(name.span(), String::new()));
+            }
+            (None, None) if self.function => {
+                return Err(Mistake::at(name, format!("{job} needs either `older_than` or `before`")));
+            }
+            (None, None) => return Err(Mistake::at(name, "missing key `table`")),
+            (Some(_), None) => {}
+            (None, Some(list)) if (1..=MOST_TABLES).contains(&list.len()) => {
+                let part = |listed: &Spanned<Listed>| {
+                    let selection = listed.get_ref().within(&own);
+                    let entry = Spanned::new(listed.span(), format!("table `{}` of {job}", selection.table));
+                    selection.to_part(&entry, zone, true)
+                };
+                return list.iter().map(part).collect();
+            }
+            _ => {
+                return Err(Mistake::at(
+                    name,
+                    format!("{job} needs either `table`, or 1 to {MOST_TABLES} `tables`"),
+                ));
+            }
         }
-        Ok(match (&self.kind, &self.to) {
-            (Kind::Archive, Some(to)) => Work::Archive { to: defined(to, connections)?.connection.clone() },
-            (Kind::Archive, None) => return Err(Mistake::at(name, "missing key `to`")),
-            (Kind::Backfill, _) => Work::Backfill(self.backfill(name, connections)?),
-        })
+        Ok(vec![own.to_part(&job, zone, self.fetch.is_none())?])
     }
 
     fn backfill(
@@ -184,43 +278,6 @@ impl JobTable {
             max_rejects: self.max_rejects,
         })
     }
-
-    fn age(&self) -> Result<Option<Age>, Mistake> {
-        let Some(column) = &self.age_column else {
-            let older_than =
-                self.older_than.as_ref().map(Spanned::span).or(self.before.as_ref().map(Spanned::span));
-            let needless = older_than
-                .or(self.age_unit.as_ref().map(Spanned::span))
-                .or(self.time_zone.as_ref().map(Spanned::span));
-            return needless.map_or(Ok(None), |place| {
-                Err(Mistake { place, message: "this needs an `age_column`".into() })
-            });
-        };
-        let zone = self.time_zone.as_ref().map_or(Ok(TimeZone::UTC), |name| {
-            TimeZone::get(name.get_ref()).map_err(|_| {
-                Mistake::at(name, format!("`{name}` is no time zone; write one such as Europe/Oslo"))
-            })
-        })?;
-        let limit = match (&self.older_than, &self.before) {
-            (Some(span), None) => AgeLimit::OlderThan(
-                times::span(&times::text(span.get_ref())).map_err(|message| Mistake::at(span, message))?,
-            ),
-            (None, Some(time)) => AgeLimit::Before(
-                times::instant(time.get_ref(), &zone).map_err(|message| Mistake::at(time, message))?,
-            ),
-            _ => return Err(Mistake::at(column, "`age_column` needs either `older_than` or `before`")),
-        };
-        Ok(Some(Age {
-            column: column.get_ref().trim().to_owned(),
-            limit,
-            unit: self.age_unit.as_ref().map(|unit| *unit.get_ref()),
-            zone,
-        }))
-    }
-}
-
-fn plain_sql(written: &str) -> String {
-    written.trim().trim_end_matches(';').trim_end().replace("\r\n", "\n")
 }
 
 fn defined<'a>(

@@ -2,11 +2,15 @@
 
 mod backfill;
 mod job;
+mod limits;
+mod policy;
+mod selection;
 mod times;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::path::Path;
 
@@ -17,12 +21,17 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use job::JobTable;
+pub use policy::chunk_time;
+pub use times::duration;
+
+use crate::Drumlin;
 
 const MOST_BYTES: u64 = 4 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Document {
+    name: Option<String>,
     #[serde(default)]
     connections: BTreeMap<String, Spanned<toml::Value>>,
     #[serde(default)]
@@ -39,6 +48,15 @@ struct ConnectionTable {
     headers: BTreeMap<String, String>,
     timeout: Option<String>,
     max_response_bytes: Option<u64>,
+    writers: Option<u32>,
+    max_replica_lag: Option<String>,
+    max_active_sessions: Option<NonZeroU32>,
+    max_lock_waits: Option<u32>,
+    #[serde(default)]
+    replicas: Vec<String>,
+    #[serde(default)]
+    ignore_replicas: Vec<String>,
+    rows_per_second: Option<NonZeroU32>,
 }
 
 /// A connection, with what only an API needs of it.
@@ -83,11 +101,13 @@ impl From<toml::de::Error> for Mistake {
 }
 
 pub struct JobFile {
+    /// Tells its schedules from those of other files: its `name`, or else its path.
+    pub name: String,
     pub jobs: Vec<Job>,
 }
 
 impl JobFile {
-    pub fn read(path: &Path, functions: &HashMap<String, Function>) -> Result<Self> {
+    pub fn read(path: &Path, drumlin: &Drumlin) -> Result<Self> {
         let wrong = |message: String| FaultKind::Usage.because(format!("{}{message}", path.display()));
         let mut text = String::new();
         let read = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_string(&mut text));
@@ -99,16 +119,14 @@ impl JobFile {
             return Err(wrong(format!(" is over {} MB, which no job file is", MOST_BYTES >> 20)).into());
         }
         let path = std::path::absolute(path)?;
-        Ok(Self::parse(&text, path.parent().unwrap_or(&path), functions).map_err(
-            |Mistake { place, message }| {
-                let line = 1 + text.bytes().take(place.start).filter(|byte| *byte == b'\n').count();
-                wrong(format!(", line {line}: {message}"))
-            },
-        )?)
+        Ok(Self::parse(&text, &path, drumlin).map_err(|Mistake { place, message }| {
+            let line = 1 + text.bytes().take(place.start).filter(|byte| *byte == b'\n').count();
+            wrong(format!(", line {line}: {message}"))
+        })?)
     }
 
-    fn parse(text: &str, base: &Path, functions: &HashMap<String, Function>) -> Result<Self, Mistake> {
-        let document: Document = toml::from_str(text)?;
+    fn parse(text: &str, path: &Path, drumlin: &Drumlin) -> Result<Self, Mistake> {
+        let (document, base): (Document, _) = (toml::from_str(text)?, path.parent().unwrap_or(path));
         let mut connections = BTreeMap::new();
         for (name, value) in document.connections {
             let place = value.span();
@@ -122,12 +140,19 @@ impl JobFile {
                 return Err(Mistake { place, message: "missing key `url`".into() });
             }
             let (template, ledger) = (table.url.clone().unwrap_or_default(), table.ledger.clone());
-            let connection = Connection { name: name.clone(), template, base: base.to_owned(), ledger };
-            connections
-                .insert(name.clone(), Defined { connection, table, function: functions.get(&name).cloned() });
+            let limits = table.limits().map_err(|message| Mistake { place, message })?;
+            let connection =
+                Connection { name: name.clone(), template, base: base.to_owned(), ledger, limits };
+            connections.insert(
+                name.clone(),
+                Defined { connection, table, function: drumlin.functions.get(&name).cloned() },
+            );
         }
-        let jobs = document.jobs.into_iter().map(|(name, table)| table.into_job(name, &connections));
-        Ok(Self { jobs: jobs.collect::<Result<_, _>>()? })
+        let jobs = document.jobs.into_iter().map(|(name, table)| table.into_job(name, &connections, drumlin));
+        Ok(Self {
+            name: document.name.unwrap_or_else(|| path.display().to_string()),
+            jobs: jobs.collect::<Result<_, _>>()?,
+        })
     }
 
     pub fn job(&self, name: &str) -> Result<&Job> {

@@ -27,7 +27,7 @@ pub(super) fn span(written: &str) -> Result<Span, String> {
     })
 }
 
-pub(super) fn duration(written: &str) -> Result<Duration, String> {
+pub fn duration(written: &str) -> Result<Duration, String> {
     let duration =
         written.trim().parse::<SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
     duration

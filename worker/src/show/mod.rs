@@ -3,6 +3,7 @@
 mod audit;
 mod backfill;
 mod meter;
+mod overview;
 mod plan;
 mod report;
 
@@ -16,6 +17,7 @@ use serde_json::json;
 pub use audit::AuditView;
 pub use backfill::{BackfillPlanView, RejectsView};
 pub use meter::Meter;
+pub use overview::{History, Overview};
 pub use plan::PlanView;
 pub use report::{Report, command_for};
 

@@ -4,6 +4,7 @@ use bytesize::ByteSize;
 use drumlin_activities::{Findings, Job, Plan, RootPlan};
 use drumlin_proto::Action;
 use indicatif::HumanCount;
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::columns;
@@ -11,8 +12,6 @@ use super::columns;
 #[derive(Serialize)]
 pub struct PlanView<'a> {
     job: &'a str,
-    #[serde(rename = "where")]
-    filter: Option<&'a str>,
     #[serde(flatten)]
     plan: &'a Plan,
     #[serde(skip)]
@@ -23,18 +22,16 @@ pub struct PlanView<'a> {
 }
 
 impl<'a> PlanView<'a> {
-    pub fn archive(job: &'a Job, plan: &'a Plan) -> Self {
-        Self { in_full: true, ..Self::brief(job, Action::Archive, plan) }
+    pub fn in_full(job: &'a Job, plan: &'a Plan) -> Self {
+        Self { in_full: true, ..Self::brief(job, job.action(), plan) }
     }
 
     pub fn brief(job: &'a Job, action: Action, plan: &'a Plan) -> Self {
-        Self {
-            job: &job.name,
-            filter: job.filter.as_deref().filter(|_| action == Action::Archive),
-            plan,
-            action,
-            in_full: false,
-        }
+        Self { job: &job.name, plan, action, in_full: false }
+    }
+
+    fn has_one_condition(&self) -> bool {
+        self.plan.roots.iter().map(|root| (&root.cutoff, &root.filter)).all_equal()
     }
 
     fn root(&self, f: &mut fmt::Formatter<'_>, root: &RootPlan) -> fmt::Result {
@@ -49,7 +46,17 @@ impl<'a> PlanView<'a> {
                 Some((rows, bytes)) => {
                     (format!("{} rows", HumanCount(rows)), ByteSize(bytes).display().si().to_string())
                 }
-                None => (if table.holds { "holds" } else { "as above" }.to_owned(), String::new()),
+                None => (
+                    if table.unlinks {
+                        "is unlinked"
+                    } else if table.holds {
+                        "holds"
+                    } else {
+                        "as above"
+                    }
+                    .to_owned(),
+                    String::new(),
+                ),
             };
             vec![
                 name,
@@ -60,6 +67,10 @@ impl<'a> PlanView<'a> {
         });
         writeln!(f)?;
         columns(f, lines, &[1, 2])?;
+        if !self.has_one_condition() {
+            let own = conditions(root).map(|(name, fact)| format!("{name} {fact}")).join(", ");
+            write!(f, "\n    {}", if own.is_empty() { "all rows" } else { &own })?;
+        }
         if self.in_full {
             write!(
                 f,
@@ -72,27 +83,30 @@ impl<'a> PlanView<'a> {
     }
 }
 
+fn conditions(root: &RootPlan) -> impl Iterator<Item = (&str, String)> {
+    let given = [("cutoff", &root.cutoff), ("where", &root.filter)].into_iter();
+    given.filter_map(|(name, fact)| Some((name, fact.as_ref()?.replace("\n)", ")"))))
+}
+
 impl fmt::Display for PlanView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { job, plan, .. } = self;
         let (verb, from, to) = match self.action {
             Action::Archive | Action::Backfill => ("archive about", &plan.source, &plan.store),
+            Action::Purge => ("delete, with no copy, about", &plan.source, &plan.store),
             Action::Restore => ("restore", &plan.store, &plan.source),
         };
         write!(f, "{job}: {verb} {} rows", HumanCount(plan.estimated_rows))?;
-        let cutoff = plan.roots.first().and_then(|root| root.cutoff.as_deref());
-        let facts = [
-            ("from", Some(from.as_str())),
-            ("to", Some(to.as_str())),
-            ("cutoff", cutoff),
-            ("where", self.filter),
-        ];
-        columns(
-            f,
-            facts.into_iter().filter_map(|(name, fact)| Some(vec![name.to_owned(), fact?.to_owned()])),
-            &[],
-        )?;
+        let ends =
+            [("from", from.clone()), ("to", to.clone())].into_iter().filter(|(_, end)| !end.is_empty());
+        let shared = plan.roots.first().filter(|_| self.has_one_condition()).into_iter().flat_map(conditions);
+        columns(f, ends.chain(shared).map(|(name, fact)| vec![name.to_owned(), fact]), &[])?;
         plan.roots.iter().filter(|root| !root.tables.is_empty()).try_for_each(|root| self.root(f, root))?;
+        for (title, lines) in [("It first runs", &plan.alterations), ("Skipped", &plan.skipped)] {
+            if !lines.is_empty() {
+                write!(f, "\n\n{title}:\n  {}", lines.join("\n  "))?;
+            }
+        }
         closing(f, plan.ledger_ddl.as_deref(), &plan.findings, self.in_full)
     }
 }

@@ -1,11 +1,14 @@
 //! How a run stands or ended.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use drumlin_proto::{Action, Counts, State};
+use drumlin_activities::{Job, Params};
+use drumlin_proto::{Action, Counts, Progress, State, Tuning, word};
 use indicatif::{HumanCount, HumanDuration};
-use serde::Serialize;
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
 
 use super::counts;
 use crate::temporal::Status;
@@ -13,16 +16,26 @@ use crate::temporal::Status;
 #[derive(Default, Serialize)]
 pub struct Report {
     job: String,
+    params: Params,
     action: String,
     pub state: String,
-    rows: u64,
+    pub(super) rows: u64,
     estimated_rows: u64,
+    rows_per_second: Option<u64>,
+    seconds_left: Option<u64>,
     /// Rows in settled segments.
     tables: Counts,
     stayed: Vec<Stayed>,
+    skipped: Vec<String>,
     /// Why the run waits, or failed.
     pub reason: Option<String>,
+    /// The approval that it waits for.
+    gate: Option<String>,
+    tuning: Tuning,
+    pub schedule: Option<String>,
     steps: Vec<String>,
+    #[serde(serialize_with = "as_text")]
+    pub(super) ended_at: Option<Timestamp>,
     seconds: f64,
     row_bytes: u64,
     file_bytes: u64,
@@ -37,39 +50,45 @@ struct Stayed {
     rows: u64,
 }
 
+fn as_text<S: Serializer>(time: &Option<Timestamp>, out: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.to_string()).serialize(out)
+}
+
 /// The command that starts such a run, or goes on with it.
 pub fn command_for(job: &str, action: Action) -> String {
     match action {
-        Action::Archive | Action::Backfill => format!("drumlin run {job}"),
         Action::Restore => format!("drumlin restore {job} --all"),
+        _ => format!("drumlin run {job}"),
     }
 }
 
-fn word(enum_name: &str) -> String {
-    enum_name.split_once('_').unwrap_or_default().1.to_lowercase()
-}
-
 impl Report {
-    pub fn new(job: &str, status: Option<&Status>) -> Self {
+    pub fn new(job: &Job, status: Option<&Status>) -> Self {
+        let name = job.name.clone();
         let Some(status @ Status { progress, .. }) = status else {
-            return Self {
-                job: job.to_owned(),
-                action: "archive".into(),
-                state: "none".into(),
-                ..Self::default()
-            };
+            let (params, action) = (job.params.clone(), word(job.action().as_str_name()));
+            return Self { job: name, params, action, state: "none".into(), ..Self::default() };
         };
-        let tally = progress.tally.clone().unwrap_or_default();
+        let Progress { params, skipped, gate, tuning, tally, .. } = progress.clone();
+        let (tally, pace) = (tally.unwrap_or_default(), progress.pace(status.rows(), SystemTime::now()));
         Self {
-            job: job.to_owned(),
+            job: name,
+            params,
             action: word(progress.action().as_str_name()),
             state: word(progress.state().as_str_name()),
             rows: status.rows(),
             estimated_rows: progress.estimated_rows,
+            rows_per_second: pace.map(|(rate, _)| rate),
+            seconds_left: pace.map(|(_, left)| left.as_secs()),
             tables: tally.rows,
             stayed: tally.stayed.into_iter().map(|(reason, rows)| Stayed { reason, rows }).collect(),
+            skipped,
             reason: progress.fault.as_ref().map(|fault| fault.message.clone()).or(status.delay.clone()),
+            gate: Some(gate).filter(|gate| !gate.is_empty()),
+            tuning: tuning.unwrap_or_default(),
+            schedule: None,
             steps: status.steps.clone(),
+            ended_at: progress.ended_at.parse().ok(),
             seconds: status.elapsed.as_secs_f64(),
             row_bytes: tally.row_bytes,
             file_bytes: tally.file_bytes,
@@ -82,46 +101,85 @@ impl Report {
         matches!(self.status, Some((_, State::Running | State::Pausing | State::Cancelling)))
     }
 
+    /// The command that goes on with the run.
     pub fn command(&self) -> String {
-        command_for(&self.job, self.status.map(|(action, _)| action).unwrap_or_default())
+        match &self.gate {
+            Some(gate) => format!("{} {gate}", self.command_to("approve")),
+            None => command_for(&self.job, self.status.unwrap_or_default().0) + &self.param_options(),
+        }
+    }
+
+    pub fn command_to(&self, verb: &str) -> String {
+        format!("drumlin {verb} {}{}", self.job, self.param_options())
+    }
+
+    fn param_options(&self) -> String {
+        self.params
+            .iter()
+            .map(|(name, value)| format!(" --param '{name}={}'", value.replace('\'', "'\\''")))
+            .join("")
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.params.iter().fold(self.job.clone(), |all, (name, value)| format!("{all} {name}={value}"))
+    }
+
+    pub(super) fn verb(&self) -> &'static str {
+        self.status.unwrap_or_default().0.verb()
+    }
+
+    pub(super) fn rows_stayed(&self) -> u64 {
+        self.stayed.iter().map(|stayed| stayed.rows).sum()
+    }
+
+    pub(super) fn pace(&self) -> Option<String> {
+        let left = HumanDuration(Duration::from_secs(self.seconds_left?));
+        Some(format!("{} a second, about {left} left", HumanCount(self.rows_per_second?)))
+    }
+
+    pub(super) fn took(&self) -> String {
+        match self.seconds {
+            seconds @ ..60.0 => format!("{seconds:.1} seconds"),
+            seconds => HumanDuration(Duration::from_secs_f64(seconds)).to_string(),
+        }
+    }
+
+    fn rows_and_reasons(&self, f: &mut fmt::Formatter<'_>, action: Action, state: State) -> fmt::Result {
+        write!(f, "{}: {}, {} rows {}", self.name(), self.state, HumanCount(self.rows), self.verb())?;
+        match state {
+            State::Done => write!(f, " in {}", self.took())?,
+            _ => write!(f, " of about {}", HumanCount(self.estimated_rows.max(self.rows)))?,
+        }
+        self.pace().iter().try_for_each(|pace| write!(f, ", {pace}"))?;
+        counts(f, &self.tables)?;
+        if !self.stayed.is_empty() {
+            f.write_str(match action {
+                Action::Archive | Action::Purge => "\nStayed in the source, with their descendants:",
+                Action::Restore => "\nStayed in the archive, with their descendants:",
+                Action::Backfill => "\nNot filled:",
+            })?;
+            counts(f, &self.stayed.iter().map(|stayed| (stayed.reason.clone(), stayed.rows)).collect())?;
+        }
+        Ok(())
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some((action, state)) = self.status else {
-            return write!(f, "{}: no run that Temporal remembers", self.job);
-        };
-        let (rate, estimate) =
-            (self.rows as f64 / self.seconds.max(0.001), self.estimated_rows.max(self.rows));
-        let (verb, stayed) = match action {
-            Action::Archive => ("archived", "Stayed in the source, with their descendants"),
-            Action::Restore => ("restored", "Stayed in the archive, with their descendants"),
-            Action::Backfill => ("filled", "Not filled"),
-        };
-        write!(f, "{}: {}, {} rows {verb}", self.job, self.state, HumanCount(self.rows))?;
-        match state {
-            State::Done if self.seconds < 60.0 => write!(f, " in {:.1} seconds", self.seconds)?,
-            State::Done => write!(f, " in {}", HumanDuration(Duration::from_secs_f64(self.seconds)))?,
-            State::Running if self.rows > 0 => {
-                let left = HumanDuration(Duration::from_secs_f64((estimate - self.rows) as f64 / rate));
-                write!(
-                    f,
-                    " of about {}, {} a second, about {left} left",
-                    HumanCount(estimate),
-                    HumanCount(rate as u64)
-                )?;
-            }
-            _ => write!(f, " of about {}", HumanCount(estimate))?,
+        match self.status {
+            Some((action, state)) => self.rows_and_reasons(f, action, state)?,
+            None => write!(f, "{}: no run so far", self.name())?,
         }
-        counts(f, &self.tables)?;
-        if !self.stayed.is_empty() {
-            write!(f, "\n{stayed}:")?;
-            counts(f, &self.stayed.iter().map(|stayed| (stayed.reason.clone(), stayed.rows)).collect())?;
-        }
-        if !self.steps.is_empty() {
-            write!(f, "\nNow: {}", self.steps.join(", "))?;
-        }
-        self.reason.iter().try_for_each(|reason| write!(f, "\nReason: {reason}"))
+        let lines = [
+            ("Skipped", self.skipped.join("; ")),
+            ("Tuned", self.tuning.settings().join(", ")),
+            ("Now", self.steps.join(", ")),
+            ("Reason", self.reason.clone().unwrap_or_default()),
+            ("Schedule", self.schedule.clone().unwrap_or_default()),
+        ];
+        lines
+            .iter()
+            .filter(|(_, text)| !text.is_empty())
+            .try_for_each(|(title, text)| write!(f, "\n{title}: {text}"))
     }
 }

@@ -15,6 +15,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use drumlin_workflows::{JOB_ATTRIBUTE, STATE_ATTRIBUTE};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -177,6 +178,10 @@ impl Folder {
             .arg(self.0.join("temporal.db"))
             .args(["--port", &port.to_string(), "--ui-port", &ui_port.to_string()])
             .args(SETTINGS.iter().flat_map(|setting| ["--dynamic-config-value", setting]))
+            .args(
+                [JOB_ATTRIBUTE, STATE_ATTRIBUTE]
+                    .map(|key| format!("--search-attribute={}=Keyword", key.name())),
+            )
             .env("TEMPORAL_VERSION_CHECK_DISABLED", "1")
             .current_dir(&self.0)
             // As its input, the locked file stays open for exactly as long as the server lives.

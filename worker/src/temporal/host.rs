@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use drumlin_activities::{Activities, Backfill, Fetch, Job};
-use drumlin_workflows::{RunWorkflow, TurnWorkflow, api_queue};
+use drumlin_workflows::{LaunchWorkflow, RunWorkflow, TurnWorkflow, api_queue, job_queue};
 use temporalio_common::worker::WorkerDeploymentOptions;
 use temporalio_sdk::runtime::PollerBehavior;
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
@@ -12,7 +12,9 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::Temporal;
-use super::runs::name_of;
+
+/// A step that has not handed its work back by then is cut short, which is safe too.
+const TIME_TO_DRAIN: Duration = Duration::from_secs(10);
 
 /// A worker's identity starts with its role, so that a command can tell who is polling.
 #[derive(Clone, Copy)]
@@ -54,7 +56,7 @@ pub struct Hosted {
 }
 
 impl Hosted {
-    /// Hands back the steps in progress, so that another worker takes them at once.
+    /// Takes no more steps, and waits for those in progress.
     pub async fn stop(self) -> Result<()> {
         self.stop.send(()).ok();
         self.ended.await?
@@ -66,7 +68,7 @@ impl Temporal {
         let ((stop, stopped), (end, ended)) = (oneshot::channel(), oneshot::channel());
         let (client, queue, tokio) = (
             self.client.clone(),
-            if let Part::Turns(api) = &part { api_queue(api) } else { name_of(job) },
+            if let Part::Turns(api) = &part { api_queue(api) } else { job_queue(job) },
             Handle::current(),
         );
         let work = async move || {
@@ -87,9 +89,11 @@ impl Temporal {
                 // Each poll that a frozen worker has open swallows one retry, for a whole timeout.
                 .activity_task_poller_behavior(PollerBehavior::SimpleMaximum(1))
                 .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(2))
-                .graceful_shutdown_period(Duration::ZERO);
+                .graceful_shutdown_period(TIME_TO_DRAIN);
             let options = match part {
-                Part::Workflow => options.register_workflow::<RunWorkflow>()?,
+                Part::Workflow => {
+                    options.register_workflow::<RunWorkflow>()?.register_workflow::<LaunchWorkflow>()?
+                }
                 Part::Turns(_) => options.register_workflow::<TurnWorkflow>()?,
                 Part::Activities(activities) => options.register_activities(activities),
             };

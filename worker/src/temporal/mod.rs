@@ -4,21 +4,27 @@ mod embedded;
 mod host;
 mod install;
 mod runs;
+mod schedules;
+mod status;
+mod turn;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use drumlin_proto::FaultKind;
 use temporalio_client::envconfig::LoadClientConfigProfileOptions;
-use temporalio_client::{Client, ClientOptions, Connection, ConnectionOptions};
+use temporalio_client::errors::WorkflowInteractionError;
+use temporalio_client::{Client, ClientOptions, Connection, ConnectionOptions, UntypedWorkflow};
 use temporalio_common::envconfig::load_client_config_profile;
 use tokio::task::spawn_blocking;
 
 use embedded::Embedded;
 pub use host::{Hosted, Part, Role};
-pub use runs::{Runs, Signal, Status};
+pub use runs::{Runs, Signal};
+pub use status::Status;
 
 const EMBEDDED_START: Duration = Duration::from_secs(60);
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 pub struct Temporal {
     client: Client,
@@ -55,6 +61,12 @@ impl Temporal {
                 Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
             }
         }
+    }
+
+    pub async fn is_reachable(&self) -> bool {
+        let ask = self.client.get_workflow_handle::<UntypedWorkflow>("drumlin/");
+        let answer = tokio::time::timeout(ANSWER_WITHIN, ask.describe(Default::default())).await;
+        matches!(answer, Ok(Ok(_) | Err(WorkflowInteractionError::NotFound(_))))
     }
 
     /// The address of the embedded server's web interface.

@@ -1,132 +1,98 @@
-//! A job's run, as Temporal's client sees it. Reading it needs no worker.
+//! A job's run, as Temporal's client sees it.
 
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use drumlin_proto::{FaultKind, Progress, Pulse, Run, State};
-use drumlin_workflows::{PROGRESS_MEMO, RunWorkflow, TurnWorkflow};
+use drumlin_activities::Job;
+use drumlin_proto::{Progress, Run, Tuning};
+use drumlin_workflows::{PROGRESS_MEMO, RunWorkflow, job_queue, workflow_id};
+use futures::{StreamExt, TryStreamExt};
 use temporalio_client::errors::{WorkflowInteractionError, WorkflowStartError};
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::IntoRequest;
 use temporalio_client::{Client, NamespacedClient, WorkflowHandle, WorkflowStartOptions};
 use temporalio_common::MemoValues;
-use temporalio_common::protos::temporal::api::enums::v1::{
-    PendingActivityState, TaskQueueType, WorkflowExecutionStatus,
-};
+use temporalio_common::data_converters::{PayloadConverter, RawValue};
+use temporalio_common::protos::temporal::api::enums::v1::TaskQueueType;
 use temporalio_common::protos::temporal::api::taskqueue::v1::TaskQueue;
-use temporalio_common::protos::temporal::api::workflow::v1::PendingActivityInfo;
 use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeTaskQueueRequest;
 
-use super::{Role, Temporal};
+use super::{Role, Status, Temporal};
 
 /// A live worker asks for work again at least once a minute.
 const POLL_INTERVAL: Duration = Duration::from_secs(70);
+const MOST_LISTED: usize = 10_000;
 
-/// A job's workflow id, and its task queue. One queue for each job keeps a worker from taking
-/// the steps of a job that is in another file.
-pub(super) fn name_of(job: &str) -> String {
-    format!("drumlin/{job}")
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Signal {
     Pause,
     Resume,
     /// Resume, after a person has seen the plan.
     Confirm,
     Cancel,
-}
-
-#[derive(Clone)]
-pub struct Status {
-    pub progress: Progress,
-    pub is_open: bool,
-    /// Rows moved in segments that are not settled yet.
-    pub in_flight: u64,
-    pub steps: Vec<String>,
-    /// Rows that a backfill's steps have dealt with, written or not.
-    taken: u64,
-    /// Why a running run makes no progress.
-    pub delay: Option<String>,
-    pub elapsed: Duration,
-}
-
-impl Status {
-    pub fn rows(&self) -> u64 {
-        self.taken.max(self.in_flight + self.progress.tally.as_ref().map_or(0, |tally| tally.total_rows()))
-    }
+    Approve(String),
+    Tune(Tuning),
 }
 
 pub struct Runs {
     client: Client,
-    job: String,
+    id: String,
+    pub task_queue: String,
+    /// The queue is that of someone else's worker.
+    pub is_hosted: bool,
 }
 
 impl Temporal {
-    pub fn runs_of(&self, job: &str) -> Runs {
-        Runs { client: self.client.clone(), job: job.to_owned() }
+    /// Those with the job's parameters, under the id that commands and schedules give them.
+    pub fn runs_of(&self, job: &Job) -> Runs {
+        let task_queue = job.policy.task_queue.clone().unwrap_or_else(|| job_queue(&job.name));
+        let is_hosted = task_queue != job_queue(&job.name);
+        Runs { client: self.client.clone(), id: workflow_id(&job.name, &job.params), task_queue, is_hosted }
+    }
+
+    /// Also finds an open run that was started under an id of someone's own.
+    pub async fn find_runs_of(&self, job: &Job) -> Result<Runs> {
+        let usual = self.runs_of(job);
+        if usual.open().await?.is_some() {
+            return Ok(usual);
+        }
+        let mut open = self.open_runs().await?.into_iter();
+        let found = open.find(|(_, progress)| progress.job == job.name && progress.params == job.params);
+        Ok(found.map_or(usual, |(runs, _)| runs))
+    }
+
+    /// Of every job in the namespace. The list can be a moment old.
+    pub async fn open_runs(&self) -> Result<Vec<(Runs, Progress)>> {
+        let query = "WorkflowType = 'drumlin.run' AND ExecutionStatus = 'Running'";
+        let listed = self.client.list_workflows(query, Default::default()).take(MOST_LISTED);
+        let listed: Vec<_> = listed.try_collect().await.context("cannot list the runs in Temporal")?;
+        let with_progress = listed.into_iter().filter_map(|run| {
+            let progress: Progress = run.memo().get(PROGRESS_MEMO).ok()??;
+            let (id, task_queue) = (run.id().to_owned(), run.task_queue().to_owned());
+            let is_hosted = task_queue != job_queue(&progress.job);
+            Some((Runs { client: self.client.clone(), id, task_queue, is_hosted }, progress))
+        });
+        Ok(with_progress.collect())
     }
 }
 
 impl Runs {
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
     fn handle(&self) -> WorkflowHandle<Client, RunWorkflow> {
-        self.client.get_workflow_handle(name_of(&self.job))
+        self.client.get_workflow_handle(&self.id)
     }
 
     /// The open run, or else the last that Temporal remembers.
     pub async fn latest(&self) -> Result<Option<Status>> {
-        let description = match self.handle().describe(Default::default()).await {
-            Err(WorkflowInteractionError::NotFound(_)) => return Ok(None),
-            description => description.context("cannot ask Temporal about the run")?,
-        };
-        let mut progress: Progress = description.memo().get(PROGRESS_MEMO)?.unwrap_or_default();
-        let raw = description.raw();
-        let status = raw.workflow_execution_info.as_ref().map(|info| info.status()).unwrap_or_default();
-        let is_open =
-            matches!(status, WorkflowExecutionStatus::Running | WorkflowExecutionStatus::ContinuedAsNew);
-        if !is_open && !matches!(progress.state(), State::Done | State::Cancelled | State::Failed) {
-            progress.set_state(State::Failed);
-            progress.fault = Some(
-                FaultKind::Blocked.because("the run was terminated; the next run settles what it left open"),
-            );
+        match self.handle().describe(Default::default()).await {
+            Err(WorkflowInteractionError::NotFound(_)) => Ok(None),
+            found => Status::read(&self.client, found.context("cannot ask Temporal about the run")?)
+                .await
+                .map(Some),
         }
-        let mut pending = if is_open { raw.pending_activities.clone() } else { Vec::new() };
-        // A backfill's calls are made in a child workflow, its turn at the API.
-        for child in raw.pending_children.iter().filter(|child| is_open && !child.run_id.is_empty()) {
-            let turn = self
-                .client
-                .get_workflow_handle::<TurnWorkflow>(&child.workflow_id)
-                .describe(Default::default())
-                .await;
-            pending.extend(turn.map(|turn| turn.into_raw().pending_activities).unwrap_or_default());
-        }
-        let pulses: Vec<_> = pending
-            .iter()
-            .filter_map(pulse)
-            .filter(|pulse| !progress.settled.contains(&pulse.segment))
-            .collect();
-        let waiting = pending.iter().filter(|step| step.state() == PendingActivityState::Scheduled);
-        let retries = waiting.filter_map(|step| {
-            Some(format!("{} is tried again: {}", step_name(step), step.last_failure.as_ref()?.message))
-        });
-        let notes = pulses
-            .iter()
-            .map(|pulse| &pulse.note)
-            .chain([&progress.note])
-            .filter(|note| is_open && !note.is_empty());
-        let delay = retries.chain(notes.cloned()).next();
-        let started =
-            progress.as_of.parse::<jiff::Timestamp>().ok().map(SystemTime::from).or(description.start_time());
-        let ended = description.close_time().filter(|_| !is_open).unwrap_or_else(SystemTime::now);
-        Ok(Some(Status {
-            in_flight: pulses.iter().map(|pulse| pulse.moved).sum(),
-            taken: pulses.iter().map(|pulse| pulse.total).max().unwrap_or(0),
-            steps: pending.iter().map(step_name).collect(),
-            delay,
-            elapsed: started.and_then(|started| ended.duration_since(started).ok()).unwrap_or_default(),
-            progress,
-            is_open,
-        }))
     }
 
     pub async fn open(&self) -> Result<Option<Status>> {
@@ -136,9 +102,8 @@ impl Runs {
     /// False if a run is open already.
     pub async fn start(&self, run: Run) -> Result<bool> {
         let mut memo = MemoValues::new();
-        let Run { action, definition, as_of, limit, .. } = run.clone();
-        memo.insert(PROGRESS_MEMO, Progress { action, definition, as_of, limit, ..Progress::default() });
-        let options = WorkflowStartOptions::new(name_of(&self.job), name_of(&self.job))
+        memo.insert(PROGRESS_MEMO, Progress::default().of(&run));
+        let options = WorkflowStartOptions::new(&self.task_queue, &self.id)
             .memo(memo)
             .task_timeout(Duration::from_secs(8))
             .build();
@@ -150,12 +115,19 @@ impl Runs {
 
     /// Does nothing if the run has just ended.
     pub async fn signal(&self, signal: Signal) -> Result<()> {
-        let handle = self.handle();
+        let (handle, json, nothing) = (self.handle(), PayloadConverter::default(), RawValue::new(Vec::new()));
+        let options = Default::default();
         let sent = match signal {
-            Signal::Pause => handle.signal(RunWorkflow::pause, (), Default::default()).await,
-            Signal::Resume => handle.signal(RunWorkflow::resume, (), Default::default()).await,
-            Signal::Confirm => handle.signal(RunWorkflow::confirm, (), Default::default()).await,
-            Signal::Cancel => handle.signal(RunWorkflow::cancel, (), Default::default()).await,
+            Signal::Pause => handle.signal(RunWorkflow::pause, nothing, options).await,
+            Signal::Resume => handle.signal(RunWorkflow::resume, nothing, options).await,
+            Signal::Confirm => handle.signal(RunWorkflow::confirm, nothing, options).await,
+            Signal::Cancel => handle.signal(RunWorkflow::cancel, nothing, options).await,
+            Signal::Approve(gate) => {
+                handle.signal(RunWorkflow::approve, RawValue::from_value(&gate, &json), options).await
+            }
+            Signal::Tune(tuning) => {
+                handle.signal(RunWorkflow::tune, RawValue::from_value(&tuning, &json), options).await
+            }
         };
         match sent {
             Err(WorkflowInteractionError::NotFound(_)) => Ok(()),
@@ -172,7 +144,7 @@ impl Runs {
     pub async fn is_polled_by(&self, role: Option<Role>) -> Result<bool> {
         let request = DescribeTaskQueueRequest {
             namespace: self.client.namespace(),
-            task_queue: Some(TaskQueue { name: name_of(&self.job), ..TaskQueue::default() }),
+            task_queue: Some(TaskQueue { name: self.task_queue.clone(), ..TaskQueue::default() }),
             task_queue_type: TaskQueueType::Activity.into(),
             ..DescribeTaskQueueRequest::default()
         };
@@ -181,16 +153,8 @@ impl Runs {
         Ok(pollers.into_iter().any(|poller| {
             let idle =
                 poller.last_access_time.and_then(|time| SystemTime::try_from(time).ok()?.elapsed().ok());
-            role.is_none_or(|role| poller.identity.starts_with(role.prefix()))
+            role.is_none_or(|role| self.is_hosted || poller.identity.starts_with(role.prefix()))
                 && idle.unwrap_or_default() < POLL_INTERVAL
         }))
     }
-}
-
-fn step_name(step: &PendingActivityInfo) -> String {
-    step.activity_type.as_ref().and_then(|kind| kind.name.rsplit('.').next()).unwrap_or_default().to_owned()
-}
-
-fn pulse(step: &PendingActivityInfo) -> Option<Pulse> {
-    serde_json::from_slice(&step.heartbeat_details.as_ref()?.payloads.first()?.data).ok()
 }

@@ -4,6 +4,7 @@ mod catalog;
 mod grants;
 mod json;
 mod session;
+mod vitals;
 
 use std::borrow::Cow;
 
@@ -14,7 +15,7 @@ use async_trait::async_trait;
 use drumlin_proto::{Column, Encoding, Engine, Table, TableName};
 use itertools::Itertools;
 
-use super::dialect::{IDLE_LIMIT_SECONDS, STATEMENT_LIMIT_SECONDS};
+use super::dialect::IDLE_LIMIT_SECONDS;
 use super::{Db, Dialect, Filter, Lock, Transaction};
 use crate::fault::Setback;
 use crate::value::{float, to_typed};
@@ -103,16 +104,18 @@ impl Dialect for MySql {
     fn begin(&self, kind: Transaction) -> String {
         // One second is MySQL's least. With MariaDB's 0, a row that SKIP LOCKED skips dooms the transaction.
         let (level, lock_wait) = match kind {
-            Transaction::Snapshot => ("REPEATABLE READ, READ ONLY", 5),
+            Transaction::Snapshot | Transaction::Glance => ("REPEATABLE READ, READ ONLY", 5),
             Transaction::Rows => ("READ COMMITTED", 1),
             Transaction::Ledger => ("READ COMMITTED", 10),
         };
+        let seconds = kind.statement_limit_seconds();
         let statement_limit = match self.mariadb {
-            true => format!("max_statement_time = {STATEMENT_LIMIT_SECONDS}"),
+            true => format!("max_statement_time = {seconds}"),
             // Past its memory limit, the optimizer would scan the table for a long list of keys.
-            false => {
-                format!("max_execution_time = {STATEMENT_LIMIT_SECONDS}000, range_optimizer_max_mem_size = 0")
-            }
+            // A table's size would otherwise be up to a day old.
+            false => format!(
+                "max_execution_time = {seconds}000, range_optimizer_max_mem_size = 0, information_schema_stats_expiry = 0"
+            ),
         };
         format!(
             "SET SESSION wait_timeout = {IDLE_LIMIT_SECONDS}, net_write_timeout = {IDLE_LIMIT_SECONDS}, \
@@ -123,7 +126,7 @@ impl Dialect for MySql {
     }
 
     fn end(&self, verb: &str) -> String {
-        format!("{verb}; SET SESSION wait_timeout = 3600")
+        format!("{verb}; SET SESSION wait_timeout = 3600, timestamp = DEFAULT; DO RELEASE_ALL_LOCKS()")
     }
 
     fn quote(&self, name: &str) -> String {
@@ -267,6 +270,10 @@ impl Dialect for MySql {
         true
     }
 
+    fn waits_for_rows(&self) -> bool {
+        true
+    }
+
     fn checks_parents(&self, cyclic: bool) -> bool {
         !cyclic
     }
@@ -309,7 +316,7 @@ impl Dialect for MySql {
         most: Option<usize>,
     ) -> String {
         let (hint, limit) =
-            most.map(|most| (self.index_hint(alias, table), format!(" LIMIT {most}"))).unwrap_or_default();
+            (self.index_hint(alias, table), most.map(|most| format!(" LIMIT {most}")).unwrap_or_default());
         format!(
             "UPDATE {hint}{} AS {} SET {sets} WHERE {condition}{limit}",
             self.rows_of(table),
@@ -336,24 +343,46 @@ impl Dialect for MySql {
         )
     }
 
+    /// With the session's clock set back, one statement dates the old rows and lets no new one share their date.
+    /// An invisible column breaks no INSERT that lists its values without their names.
+    fn add_age_column_statement(&self, table: &TableName, column: &str, expired: bool) -> Option<String> {
+        let add = self.add_column_statement(
+            table,
+            column,
+            "TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP INVISIBLE",
+        );
+        Some(if expired { format!("SET SESSION timestamp = 86400; {add}") } else { add })
+    }
+
+    /// Against a number, the server takes `'abc'` for 0 and only warns.
+    async fn check_conversions(&self, db: &mut Db) -> Result<()> {
+        match db.records("SHOW WARNINGS").await?.iter().any(|warning| warning[1] == "1292") {
+            true => Err(Setback::Conflict("a value is not of its column's type".into()).into()),
+            false => Ok(()),
+        }
+    }
+
     /// MySQL's shortest wait for a table is a second, so a second connection ends the wait sooner.
     async fn alter_without_waiting(&self, db: &mut Db, statement: &str) -> Result<()> {
         let mut watcher = Db::connect(&db.source).await?;
         db.begin(Transaction::Rows).await?;
         let id = db.number("SELECT CONNECTION_ID()").await?;
-        let mut altering = std::pin::pin!(db.execute(statement));
+        let mut altering = Box::pin(db.execute(statement));
         let is_waiting = format!(
             "SELECT count(*) FROM information_schema.processlist WHERE id = {id} AND state LIKE 'Waiting for table%'"
         );
         loop {
             if let Ok(altered) = tokio::time::timeout(LONGEST_WAIT_FOR_A_TABLE, &mut altering).await {
-                return altered.map(drop);
+                altered?;
+                break;
             }
             if watcher.number(&is_waiting).await? > 0 {
                 watcher.execute(&format!("KILL QUERY {id}")).await?;
                 return altering.await.map(drop).map_err(|_| Setback::Locked.into());
             }
         }
+        drop(altering);
+        db.commit().await
     }
 
     fn ledger_types(&self) -> (&'static str, &'static str) {

@@ -2,13 +2,14 @@
 
 mod catalog;
 mod session;
+mod vitals;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use drumlin_proto::{Column, Encoding, Engine, Table};
+use drumlin_proto::{Column, Encoding, Engine, Table, TableName};
 use itertools::Itertools;
 
-use super::dialect::{IDLE_LIMIT_SECONDS, STATEMENT_LIMIT_SECONDS};
+use super::dialect::IDLE_LIMIT_SECONDS;
 use super::{Db, Dialect, Lock, Transaction};
 use crate::value::{MICROS_A_DAY, float, infinity, integer};
 
@@ -47,15 +48,16 @@ impl Dialect for Postgres {
 
     fn begin(&self, kind: Transaction) -> String {
         let (level, lock_wait) = match kind {
-            Transaction::Snapshot => ("REPEATABLE READ, READ ONLY", "5s"),
+            Transaction::Snapshot | Transaction::Glance => ("REPEATABLE READ, READ ONLY", "5s"),
             // Far below deadlock_timeout, so that the job gives way before anyone is chosen as victim.
             Transaction::Rows => ("READ COMMITTED", "50ms"),
             Transaction::Ledger => ("READ COMMITTED", "10s"),
         };
+        let statement_limit = kind.statement_limit_seconds();
         // tcp_user_timeout ends a session whose frozen client has stopped reading a result.
         format!(
             "BEGIN ISOLATION LEVEL {level}; {SETTINGS}; SET LOCAL lock_timeout = '{lock_wait}'; \
-             SET LOCAL statement_timeout = '{STATEMENT_LIMIT_SECONDS}s'; \
+             SET LOCAL statement_timeout = '{statement_limit}s'; \
              SET LOCAL idle_in_transaction_session_timeout = '{IDLE_LIMIT_SECONDS}s'; \
              SET LOCAL tcp_user_timeout = '{IDLE_LIMIT_SECONDS}s'; \
              SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
@@ -152,6 +154,12 @@ impl Dialect for Postgres {
 
     fn null_of(&self, sql_type: &str) -> String {
         format!("NULL::{sql_type}")
+    }
+
+    fn add_age_column_statement(&self, table: &TableName, column: &str, expired: bool) -> Option<String> {
+        let first = if expired { "'1970-01-02'" } else { "now()" };
+        let add = self.add_column_statement(table, column, &format!("timestamptz NOT NULL DEFAULT {first}"));
+        Some(format!("{add}, ALTER COLUMN {} SET DEFAULT now()", self.quote(column)))
     }
 
     fn deletes_first(&self) -> bool {

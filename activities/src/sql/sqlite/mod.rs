@@ -6,13 +6,15 @@ mod session;
 use async_trait::async_trait;
 use drumlin_proto::{Column, Encoding, Engine, Table, TableName};
 
-use super::{Dialect, Lock, Transaction};
+use super::{Dialect, Lock, Transaction, Vitals};
 use crate::value::Dynamic;
 
 use catalog::{Affinity, affinity};
 pub use session::options;
 
 struct Sqlite;
+
+impl Vitals for Sqlite {}
 
 #[async_trait]
 impl Dialect for Sqlite {
@@ -21,7 +23,8 @@ impl Dialect for Sqlite {
     }
 
     fn begin(&self, kind: Transaction) -> String {
-        if kind == Transaction::Snapshot { "BEGIN" } else { "BEGIN IMMEDIATE" }.to_owned()
+        if matches!(kind, Transaction::Snapshot | Transaction::Glance) { "BEGIN" } else { "BEGIN IMMEDIATE" }
+            .to_owned()
     }
 
     fn text(&self, text: &str) -> String {
@@ -86,7 +89,7 @@ impl Dialect for Sqlite {
         false
     }
 
-    fn writers(&self) -> usize {
-        1
+    fn has_one_writer(&self) -> bool {
+        true
     }
 }

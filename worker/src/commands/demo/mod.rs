@@ -46,10 +46,9 @@ async fn run_job(folder: &Path, job_file: &str, drumlin: Drumlin) -> Result<(Job
         folder.file_name().unwrap_or_default().to_string_lossy().replace("drumlin-", "").to_lowercase();
     let path = folder.join("drumlin.toml");
     fs::write(&path, job_file.replace("jobs.demo", &format!("jobs.{name}")))?;
-    let job = JobFile::read(&path, &drumlin.functions)?.job(&name)?.clone();
+    let job = JobFile::read(&path, &drumlin)?.job(&name)?.clone();
     let (report, exit) =
-        run::execute(&job, run::action_of(&job), run::Options { yes: true, ..run::Options::default() })
-            .await?;
+        run::execute(&job, job.action(), run::Options { yes: true, ..run::Options::default() }).await?;
     Ok((job, report, exit))
 }
 

@@ -1,0 +1,26 @@
+//! Changes a table without keeping the application waiting.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Db;
+use crate::fault::{Setback, setback};
+
+/// The application runs freely for this long after each try for the table's lock.
+const BETWEEN_TRIES: Duration = Duration::from_millis(500);
+const TRIES: usize = 10;
+
+impl Db {
+    pub async fn alter(&mut self, statement: &str) -> Result<()> {
+        let mut altered = self.dialect.alter_without_waiting(self, statement).await;
+        for _ in 1..TRIES {
+            if altered.as_ref().err().and_then(setback) == Some(&Setback::Locked) {
+                self.rollback().await;
+                tokio::time::sleep(BETWEEN_TRIES).await;
+                altered = self.dialect.alter_without_waiting(self, statement).await;
+            }
+        }
+        altered
+    }
+}

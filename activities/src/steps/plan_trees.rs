@@ -1,0 +1,169 @@
+//! The part of a plan that says which rows would leave the source.
+
+use anyhow::Result;
+use drumlin_proto::{Action, Engine, FaultKind, KeyRange, Stretch, Table, Tree};
+use itertools::Itertools;
+use jiff::Timestamp;
+
+use super::conditions::{check_age_unit, check_filter};
+use super::plan::{Plan, RootPlan, TablePlan};
+use crate::cutoff::Selection;
+use crate::job::{Age, ExistingRows, Job};
+use crate::pacing::ailment;
+use crate::sql::{Db, Purpose, Transaction};
+use crate::tree::{Findings, Forest, Surveyed, Target, check_grants, check_tree, groups};
+use crate::walk::count_rows;
+
+impl Plan {
+    pub(crate) async fn add_trees(&mut self, db: &mut Db, job: &Job, as_of: Timestamp) -> Result<()> {
+        if job.policy.threshold_bytes.is_some() && db.dialect.engine() == Engine::Sqlite {
+            return Err(FaultKind::Usage.because("SQLite keeps no table sizes; use `threshold_rows`").into());
+        }
+        let (mut trees, mut last) = (Vec::new(), None);
+        for (number, part) in (0..).zip(job.parts()) {
+            db.begin(Transaction::Snapshot).await?;
+            let forest = last.insert(Forest::resolve(db, &part).await?);
+            for surveyed in forest.trees(db).await? {
+                trees.push(surveyed.tree.clone());
+                self.add_tree(db, &part, number, surveyed, as_of).await?;
+            }
+        }
+        db.commit().await?;
+        last.map_or(Ok(()), |forest| forest.ensure_reached(&trees))?;
+        holders_first(&mut self.stretches, &trees);
+        self.findings
+            .warnings
+            .extend(ailment(db, job).await?.map(|reason| format!("for now it would wait: {reason}")));
+        Ok(())
+    }
+
+    async fn add_tree(
+        &mut self,
+        db: &mut Db,
+        job: &Job,
+        part: u32,
+        mut surveyed: Surveyed,
+        as_of: Timestamp,
+    ) -> Result<()> {
+        let tree = surveyed.tree.clone();
+        let root = tree.root();
+        let to_add = job.age.as_ref().filter(|age| age.add.is_some() && root.column(&age.column).is_none());
+        let as_it_is = Job { age: job.age.clone().filter(|_| to_add.is_none()), ..job.clone() };
+        let target =
+            Target::new(db.dialect, tree.clone(), Selection::new(db.dialect, &as_it_is, root, as_of)?);
+
+        let mut obstacles = Findings::default();
+        let leaving = tree.tables.iter().map(|table| (table.name(), Purpose::Archive));
+        let unlinked = tree.relations.iter().filter(|relation| relation.unlink);
+        let needs = leaving
+            .chain(tree.holders.iter().map(|table| (table.name(), Purpose::Read)))
+            .chain(unlinked.map(|relation| (relation.child(), Purpose::Correct)))
+            .chain(to_add.map(|_| (root.name(), Purpose::AddColumn)));
+        check_grants(db, &needs.collect_vec(), &mut obstacles).await?;
+        check_tree(db, job, &surveyed, 0.0, &mut obstacles);
+        // The rows can be looked at only if nothing is wrong with their tables.
+        let mut share = 0.0;
+        if obstacles.refusals.is_empty() {
+            check_filter(db, job, &db.dialect.aliased(root, &target.selection.alias)).await?;
+            check_age_unit(db, &target).await?;
+            for table in tree.all_tables() {
+                let rows = count_rows(db, surveyed.facts(table.name())).await?;
+                surveyed.set_rows(table.name(), rows);
+            }
+            let facts = surveyed.facts(root.name());
+            if let Some(reason) = job.policy.under_threshold(facts) {
+                self.skipped.push(reason);
+            } else if to_add.map_or(Ok(true), |age| self.add_age_column(db, root, age))? {
+                let range = target
+                    .upper_key(db, facts)
+                    .await?
+                    .map(|key| KeyRange { after: None, through: Some(key) });
+                let stretch = Stretch { table: root.name.clone(), range, part, ..Stretch::default() };
+                self.stretches.extend(stretch.range.is_some().then_some(stretch));
+                share = target.share_leaving(db, facts.rows).await?;
+            }
+            obstacles = Findings::default();
+            check_tree(db, job, &surveyed, share, &mut obstacles);
+        }
+        self.findings.refusals.extend(obstacles.refusals);
+        self.findings.warnings.extend(obstacles.warnings);
+        self.add(describe(job, &target, &surveyed, share)?);
+        Ok(())
+    }
+
+    /// Returns whether the table's rows will have expired.
+    fn add_age_column(&mut self, db: &Db, root: &Table, age: &Age) -> Result<bool> {
+        let expired = age.add == Some(ExistingRows::Expire);
+        let cannot =
+            || FaultKind::Usage.because("SQLite cannot add a column that defaults to the present time");
+        let statement =
+            db.dialect.add_age_column_statement(root.name(), &age.column, expired).ok_or_else(cannot)?;
+        self.alterations.push(statement);
+        let when = if expired { "at once" } else { "one period from now" };
+        self.findings
+            .warnings
+            .push(format!("{} gets the column {}; its rows expire {when}", root.label, age.column));
+        Ok(expired)
+    }
+}
+
+/// A table whose rows hold another's goes first, so that one run clears both.
+fn holders_first(stretches: &mut Vec<Stretch>, trees: &[Tree]) {
+    let holds = |holder: &Stretch, held: &Stretch| {
+        let trees = trees.iter().filter(|tree| tree.root().name == held.table);
+        holder.table != held.table
+            && trees.flat_map(|tree| &tree.holders).any(|table| table.name == holder.table)
+    };
+    let mut rest = std::mem::take(stretches);
+    while !rest.is_empty() {
+        let free = rest.iter().position(|held| !rest.iter().any(|holder| holds(holder, held)));
+        stretches.push(rest.remove(free.unwrap_or(0)));
+    }
+}
+
+fn describe(job: &Job, target: &Target, surveyed: &Surveyed, share: f64) -> Result<RootPlan> {
+    let (tree, dialect) = (&target.tree, target.dialect);
+    let mut tables = Vec::<TablePlan>::new();
+    let mut stack = vec![(tree.root(), TablePlan::default())];
+    while let Some((table, mut line)) = stack.pop() {
+        line.table = table.label.clone();
+        if !line.holds && !tables.iter().any(|listed| listed.table == line.table && !listed.holds) {
+            let facts = surveyed.facts(table.name());
+            line.estimated =
+                Some(((facts.rows as f64 * share).round() as u64, (facts.bytes as f64 * share) as u64));
+            for relation in tree.relations.iter().rev().filter(|relation| relation.parent() == table.name()) {
+                let how = if relation.on_delete.is_empty() { "link" } else { &relation.on_delete };
+                let via = format!("{}, {how}", relation.child_columns.join(", "));
+                let child = TablePlan {
+                    depth: line.depth + 1,
+                    via,
+                    holds: !relation.follow,
+                    unlinks: relation.unlink,
+                    ..TablePlan::default()
+                };
+                stack.extend(tree.table(relation.child()).map(|table| (table, child)));
+            }
+        }
+        tables.push(line);
+    }
+    let key =
+        |table: &Table| if table.key.is_empty() { "row's place".to_owned() } else { table.key.join(", ") };
+    let roots = target.roots_in(&KeyRange::default())?.replacen(
+        "1 = 1",
+        &format!("<a range of {}>", key(tree.root())),
+        1,
+    );
+    let read = if job.action() == Action::Purge { key(tree.root()) } else { "*".to_owned() };
+    let deletes = groups(tree).into_iter().flat_map(|group| group.tables).map(|table| &tree.tables[table]);
+    let deletes = deletes.map(|table| {
+        let rows = if job.action() == Action::Purge { "locked" } else { "verified" };
+        format!("DELETE FROM {} WHERE <{} of {rows} rows>", dialect.rows_of(table), key(table))
+    });
+    Ok(RootPlan {
+        cutoff: target.selection.age.as_ref().map(|age| age.description.clone()),
+        filter: job.bound_filter(dialect)?,
+        index: format!("{} ({})", tree.root().key_index, key(tree.root())).trim().to_owned(),
+        sql: [format!("SELECT {read} {}", roots.replace("\n)", ")"))].into_iter().chain(deletes).collect(),
+        tables,
+    })
+}

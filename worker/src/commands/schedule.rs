@@ -1,0 +1,117 @@
+//! `schedule apply`, `pause` and `resume`.
+
+use anyhow::{Context, Result};
+use drumlin_activities::Job;
+use drumlin_proto::{Checkpoint, FaultKind, Launch, Run};
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::follow::Follower;
+use super::plan::AnyPlan;
+use super::run::{ensure_same_job, try_destination};
+use crate::cli::Exit;
+use crate::job_file::JobFile;
+use crate::show::Output;
+use crate::temporal::Temporal;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make Temporal's schedules match the job file
+    Apply,
+    /// Start no more runs of a job until its schedule is resumed
+    Pause { job: String },
+    /// Go on with a paused schedule
+    Resume { job: String },
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    job: String,
+    change: &'static str,
+    schedule: Option<String>,
+}
+
+pub async fn schedule(file: &JobFile, command: Command, output: Output) -> Result<Exit> {
+    let temporal = Temporal::connect().await?;
+    let changes = match command {
+        Command::Apply => apply(&temporal, file).await?,
+        Command::Pause { job } => vec![pause(&temporal, file.job(&job)?, Some("paused by a person")).await?],
+        Command::Resume { job } => vec![pause(&temporal, file.job(&job)?, None).await?],
+    };
+    let mut outcomes = Vec::new();
+    for (job, change) in changes {
+        let schedule = temporal.schedule_of(&job).await?.map(|schedule| schedule.to_string());
+        outcomes.push(Outcome { job, change, schedule });
+    }
+    let line = |Outcome { job, change, schedule }: &Outcome| {
+        format!("{job}: {}", [*change].into_iter().chain(schedule.as_deref()).join(", "))
+    };
+    let text = outcomes.iter().map(line).reduce(|all, line| format!("{all}\n{line}"));
+    output.message(&text.unwrap_or("No job has a `schedule`.".to_owned()), &outcomes);
+    Ok(Exit::Done)
+}
+
+async fn pause(temporal: &Temporal, job: &Job, reason: Option<&str>) -> Result<(String, &'static str)> {
+    let none = || format!("job `{}` has no schedule in Temporal; see `drumlin schedule apply`", job.name);
+    match temporal.pause_schedule(&job.name, reason).await? {
+        true => Ok((job.name.clone(), "changed")),
+        false => Err(FaultKind::Usage.because(none()).into()),
+    }
+}
+
+/// Checks every job before it changes any schedule.
+async fn apply(temporal: &Temporal, file: &JobFile) -> Result<Vec<(String, &'static str)>> {
+    let mut wanted = Vec::new();
+    for job in &file.jobs {
+        wanted.push((
+            job,
+            launch_of(temporal, file, job).await.with_context(|| format!("job `{}`", job.name))?,
+        ));
+    }
+    let mut changes = Vec::new();
+    for (job, launch) in wanted {
+        let (old, task_queue) = (temporal.schedule_of(&job.name).await?, temporal.runs_of(job).task_queue);
+        let change = match (old, launch) {
+            (None, None) => continue,
+            (Some(_), None) => temporal.remove_schedule(&job.name).await.map(|()| "removed")?,
+            (Some(old), Some(launch)) if old.launch == launch && old.task_queue == task_queue => "unchanged",
+            (old, Some(launch)) => {
+                temporal.put_schedule(&job.name, &task_queue, launch, old.is_some()).await?;
+                if old.is_some() { "changed" } else { "created" }
+            }
+        };
+        changes.push((job.name.clone(), change));
+    }
+    for job in temporal.scheduled_jobs().await?.into_iter().filter(|job| file.job(job).is_err()) {
+        if temporal.schedule_of(&job).await?.is_some_and(|schedule| schedule.launch.owner == file.name) {
+            temporal.remove_schedule(&job).await?;
+            changes.push((job, "removed"));
+        }
+    }
+    Ok(changes)
+}
+
+/// The runs will go by the definition and the tables that are planned here.
+async fn launch_of(temporal: &Temporal, file: &JobFile, job: &Job) -> Result<Option<Launch>> {
+    let Some((cron, time_zone)) = job.policy.schedule.clone() else { return Ok(None) };
+    let follower = Follower::new(job, temporal).await?;
+    follower.ensure_worker("").await?;
+    let plan = AnyPlan::make(job, job.action(), Timestamp::now(), 0, false).await?;
+    eprintln!("{}\n", plan.brief(job, job.action()));
+    plan.findings().ensure_safe()?;
+    try_destination(job).await?;
+    if let Some(open) = follower.runs.open().await?
+        && let Err(difference) = ensure_same_job(job, open.progress.action(), &open)
+    {
+        eprintln!("warning: no scheduled run starts while one is open, and {difference}\n");
+    }
+    let checkpoint = Checkpoint { tables: plan.moving_tables(), ..Checkpoint::default() };
+    let run = Run {
+        action: job.action().into(),
+        definition: job.definition()?,
+        checkpoint: Some(checkpoint),
+        ..Run::new(&job.name)
+    };
+    Ok(Some(Launch { run: Some(run), owner: file.name.clone(), cron, time_zone }))
+}

@@ -1,0 +1,33 @@
+//! What a schedule starts. A schedule would give each run an id of its own; this starts it under the job's,
+//! where commands find it and a manual run keeps it out.
+
+use drumlin_proto::Launch;
+use temporalio_common::error::ApplicationFailure;
+use temporalio_macros::{workflow, workflow_methods};
+use temporalio_workflow::{
+    ChildWorkflowOptions, ChildWorkflowStartError, ParentClosePolicy, WorkflowContext, WorkflowResult,
+};
+
+use crate::{RunWorkflow, workflow_id};
+
+#[workflow]
+#[derive(Default)]
+pub struct LaunchWorkflow;
+
+#[workflow_methods]
+impl LaunchWorkflow {
+    #[run(name = "drumlin.scheduled")]
+    pub async fn run(ctx: &mut WorkflowContext<Self>, launch: Launch) -> WorkflowResult<String> {
+        let run = launch.run.unwrap_or_default();
+        let options = ChildWorkflowOptions::builder()
+            .workflow_id(workflow_id(&run.job, &run.params))
+            .parent_close_policy(ParentClosePolicy::Abandon)
+            .build();
+        let progress = match ctx.start_child_workflow(RunWorkflow::run, run, options).await {
+            Ok(run) => run.result().await.map_err(ApplicationFailure::non_retryable)?,
+            Err(ChildWorkflowStartError::StartFailed { .. }) => return Ok("skipped: a run is open".into()),
+            Err(error) => return Err(ApplicationFailure::non_retryable(error).into()),
+        };
+        Ok(format!("{} rows {}", progress.rows(), progress.action().verb()))
+    }
+}

@@ -1,0 +1,119 @@
+//! A spell of work: from discover until the job is done or something interrupts it. It leaves nothing open.
+
+use std::time::Duration;
+
+use drumlin_proto::{Action, FaultKind, Run, State};
+use temporalio_workflow::join;
+
+use crate::archive::archive;
+use crate::backfill::backfill;
+use crate::context::{Context, RunContext};
+use crate::purge::purge;
+use crate::restore::restore;
+use crate::steps::{self, Stop, clean_up, work};
+use crate::{gate, timer};
+
+/// A run that waits for its window looks this often whether the job file has moved it.
+const LONGEST_WAIT_FOR_WINDOW: Duration = Duration::from_secs(900);
+
+pub(crate) async fn spell(ctx: &Context) {
+    let interrupt = ctx.cancellation_token().child_token();
+    let running = ctx.state_mut(|run| {
+        run.interrupt = interrupt;
+        run.progress.fault = None;
+        run.progress.state() == State::Running
+    });
+    let done = running && work_in_window(ctx).await.unwrap_or_else(|stop| ctx.stop(stop));
+    ctx.state_mut(|run| run.pulse = None);
+    if !done && !ctx.state(|run| run.interrupt.is_cancelled()) && running {
+        return; // Only the history is full, or the window was shut; there is nothing to release.
+    }
+    let input = ctx.state(|run| Run { is_done: done, ..run.input.clone() });
+    let released = clean_up(ctx, steps::ReleaseStep, input, "the tables").await;
+    let released =
+        released.map(|recovered| ctx.record(None, recovered)).map_err(|stop| ctx.stop(stop)).is_ok();
+    let cancelled = ctx.cancellation_token().is_cancelled();
+    ctx.state_mut(|run| {
+        let fault = run.progress.fault.as_ref().map(|fault| fault.kind());
+        let cancelled = cancelled || run.progress.state() == State::Cancelling;
+        run.progress.set_state(match (run.progress.state(), fault) {
+            _ if done && released => State::Done,
+            _ if cancelled && released => State::Cancelled,
+            // Whatever is still open is in the ledger, where the next run finds it.
+            _ if cancelled => State::Failed,
+            (_, Some(FaultKind::Inexact | FaultKind::Input)) => State::Failed,
+            (State::Pausing, _) => State::Paused,
+            (_, Some(_)) => State::Waiting,
+            (state, None) => state,
+        });
+    });
+}
+
+async fn work_in_window(ctx: &Context) -> Result<bool, Stop> {
+    let terms = work(ctx, steps::TermsStep, ctx.state(|run| run.input.clone()), "the job file").await?;
+    let window = terms.window.clone();
+    let finished = ctx.state_mut(|run| {
+        if run.input.action() != Action::Restore {
+            run.input.action = terms.action;
+        }
+        run.terms = terms;
+        run.interrupt.child_token()
+    });
+    let Some(window) = window else { return discover_and_work(ctx).await };
+    if window.opens_in_seconds > 0 {
+        ctx.state_mut(|run| run.progress.note = format!("outside its window, {}", window.description));
+        ctx.publish();
+        ctx.sleep(Duration::from_secs(window.opens_in_seconds).min(LONGEST_WAIT_FOR_WINDOW)).await;
+        ctx.state_mut(|run| run.progress.note.clear());
+        return Ok(false);
+    }
+    let work = async {
+        let done = discover_and_work(ctx).await;
+        finished.cancel();
+        done
+    };
+    let close = async {
+        timer::sleep(ctx, Duration::from_secs(window.closes_in_seconds), &finished).await;
+        if !finished.is_cancelled() {
+            ctx.stop(Stop::Interrupted);
+        }
+    };
+    join!(work, close).0
+}
+
+async fn discover_and_work(ctx: &Context) -> Result<bool, Stop> {
+    let found = work(ctx, steps::DiscoverStep, ctx.state(|run| run.input.clone()), "the tree").await?;
+    let (action, estimated_rows) = ctx.state_mut(|run| {
+        let checkpoint = &mut run.checkpoint;
+        if !checkpoint.discovered {
+            checkpoint.discovered = true;
+            checkpoint.todo = found.stretches;
+            run.progress.estimated_rows = found.estimated_rows;
+            run.progress.skipped = found.skipped;
+            run.input.definition = found.definition;
+            run.input.afresh = false;
+        }
+        checkpoint.sequence = found.sequence;
+        (run.input.action(), run.progress.estimated_rows)
+    });
+    go_back_to_work(ctx);
+    ctx.record(None, found.recovered.unwrap_or_default());
+    if action != Action::Restore {
+        gate::tree(ctx, found.tables).await?;
+        gate::cap(ctx, estimated_rows).await?;
+    }
+    match action {
+        Action::Archive => Ok(archive(ctx).await),
+        Action::Restore => restore(ctx).await,
+        Action::Backfill => backfill(ctx, &found.api).await,
+        Action::Purge => purge(ctx).await,
+    }
+}
+
+/// The rate that is shown counts from here.
+pub(crate) fn go_back_to_work(ctx: &Context) {
+    let now = ctx.now().as_millis() as u64;
+    ctx.state_mut(|run| {
+        (run.progress.resumed_at_ms, run.progress.rows_when_resumed) = (now, run.progress.rows());
+    });
+}
