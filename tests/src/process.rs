@@ -95,6 +95,27 @@ impl Process {
         self.ensure_running()
     }
 
+    /// SIGTERM, after which it must end well.
+    pub fn stop(self) -> Result<()> {
+        self.signal(Signal::SIGTERM)?;
+        self.wait()?.exits(0).map(drop)
+    }
+
+    /// Waits for a phrase on standard error.
+    pub fn wait_to_say(&mut self, phrase: &str) -> Result<()> {
+        poll(phrase, self.patience, || {
+            self.ensure_running().and(Ok(self.stderr()?.contains(phrase).then_some(())))
+        })
+    }
+
+    /// The same for standard output.
+    pub fn wait_to_print(&mut self, phrase: &str) -> Result<()> {
+        poll(phrase, self.patience, || {
+            self.ensure_running()?;
+            Ok(fs::read_to_string(&self.stdout)?.contains(phrase).then_some(()))
+        })
+    }
+
     pub fn has_ended(&mut self) -> Result<bool> {
         Ok(self.child.try_wait()?.is_some())
     }

@@ -7,13 +7,14 @@ use std::{fmt, fs};
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use prost::Message;
 use tempfile::TempDir;
 use temporalio_common::protos::temporal::api::history::v1::History;
 
 use crate::history::histories;
 use crate::{
-    Archive, Database, Invocation, Process, Report, Servers, State, Store, StoreKind, run_tool, unique_name,
-    wait_for,
+    Archive, Database, Invocation, Outcome, Process, Report, Servers, State, Store, StoreKind, run_tool,
+    unique_name, wait_for,
 };
 
 pub struct Project {
@@ -80,6 +81,29 @@ impl Project {
         self.invoke(binary().with_file_name("examples").join(name), arguments)
     }
 
+    /// A program that is built beside `drumlin`.
+    pub fn program(&self, name: &str) -> Invocation {
+        self.invoke(binary().with_file_name(name), "")
+    }
+
+    /// Runs Temporal's own client on the job's workflow, and returns what it prints.
+    pub fn temporal(&self, arguments: &str) -> Result<String> {
+        self.temporal_with(
+            arguments.split_whitespace().chain(["--workflow-id", &format!("drumlin/{}", self.job)]),
+        )
+    }
+
+    fn temporal_with<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Result<String> {
+        let own_settings =
+            ["--disable-config-env", "--disable-config-file", "--address", self.temporal_address()?];
+        run_tool(Command::new("temporal").args(arguments).args(own_settings))
+    }
+
+    fn temporal_address(&self) -> Result<&str> {
+        let address = self.variables.iter().find(|(name, _)| name == "TEMPORAL_ADDRESS");
+        Ok(&address.context("the server is embedded")?.1)
+    }
+
     fn invoke(&self, program: PathBuf, arguments: &str) -> Invocation {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace().map(|word| if word == "JOB" { &self.job } else { word }));
@@ -100,11 +124,41 @@ impl Project {
 
     /// Starts the run for workers to carry, as soon as one of them polls.
     pub fn detach(&self, worker: &mut Process) -> Result<Report> {
+        self.once_polled("run JOB --yes --detach", worker)?.report()
+    }
+
+    /// Gives a command that needs a worker.
+    pub fn once_polled(&self, arguments: &str, worker: &mut Process) -> Result<Outcome> {
         wait_for("a worker to poll", || {
             worker.ensure_running()?;
-            let outcome = self.drumlin("run JOB --yes --detach").output()?;
+            let outcome = self.drumlin(arguments).output()?;
             let too_early = !outcome.status.success() && outcome.stderr.contains("drumlin worker");
-            (!too_early).then(|| outcome.report()).transpose()
+            Ok((!too_early).then_some(outcome))
+        })
+    }
+
+    /// Waits until `status` gives a reason with this phrase.
+    pub fn wait_for_reason(&self, phrase: &str) -> Result<()> {
+        wait_for(phrase, || {
+            let status: serde_json::Value = self.drumlin("status JOB").output()?.json()?;
+            Ok(status["reason"].as_str().filter(|reason| reason.contains(phrase)).map(drop))
+        })
+    }
+
+    /// The same for the Markdown on the run's page in Temporal's UI.
+    pub fn wait_for_summary(&self, phrase: &str) -> Result<()> {
+        wait_for(phrase, || {
+            let answer = self.temporal("workflow metadata --output json").unwrap_or("{}".to_owned());
+            let metadata: serde_json::Value = serde_json::from_str(&answer)?;
+            Ok(metadata["currentDetails"].as_str().filter(|summary| summary.contains(phrase)).map(drop))
+        })
+    }
+
+    /// Waits until Temporal's own filter finds the run by its job and this state.
+    pub fn wait_until_listed(&self, state: &str) -> Result<()> {
+        let query = format!("DrumlinJob = '{}' AND DrumlinState = '{state}'", self.job);
+        wait_for(&query, || {
+            Ok(self.temporal_with(["workflow", "list", "--query", &query])?.contains(&self.job).then_some(()))
         })
     }
 
@@ -124,8 +178,15 @@ impl Project {
 
     /// The latest run's histories in Temporal, oldest first.
     pub fn histories(&self) -> Result<Vec<History>> {
-        let address = self.variables.iter().find(|(name, _)| name == "TEMPORAL_ADDRESS");
-        histories(&address.context("the server is embedded")?.1, &self.job)
+        histories(self.temporal_address()?, &self.job)
+    }
+
+    pub fn histories_as_text(&self) -> Result<String> {
+        Ok(self
+            .histories()?
+            .iter()
+            .map(|history| String::from_utf8_lossy(&history.encode_to_vec()).into_owned())
+            .collect())
     }
 
     pub fn archive(&self) -> Result<Archive> {

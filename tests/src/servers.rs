@@ -73,7 +73,7 @@ impl Servers {
             .join(file))
     }
 
-    pub(crate) fn export(&self, name: &str) -> Result<&str> {
+    pub fn export(&self, name: &str) -> Result<&str> {
         let value = self.exports.get(name).map(String::as_str);
         value.with_context(|| {
             format!("{name} is not set: use scripts/test, or the exports of scripts/servers")

@@ -130,7 +130,10 @@ fn check_tidiness(Workload { project, database, .. }: &Workload, findings: &mut 
     let rows: u64 = TABLES.iter().filter_map(|table| tables.get(table.name)).sum();
     let miscount = (rows != findings.archived).then(|| format!("verify counts {rows} rows"));
     problems.into_iter().chain(miscount).for_each(|problem| findings.add(Damage::Unverified, problem));
-    for row in database.connect()?.rows("SELECT segment, chunk FROM drumlin_ledger WHERE segment <> ''")? {
+    for row in database
+        .connect()?
+        .rows("SELECT segment, chunk FROM drumlin_ledger WHERE segment NOT IN ('', 'report')")?
+    {
         findings.add(Damage::Unpruned, format!("{row:?}"));
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use drumlin_tests::fixtures::bank::{Bank, FETCH};
-use drumlin_tests::{Engine, State, wait_for};
+use drumlin_tests::{Engine, Servers, State, wait_for};
 
 cases!(an_outage_costs_no_row { from_the_start: (0), in_the_middle: (50) });
 fn an_outage_costs_no_row(calls_before: usize) -> Result<()> {
@@ -104,4 +104,49 @@ fn a_job_goes_on_when_the_one_that_has_the_turn_is_terminated() -> Result<()> {
 
     assert_eq!(waiting.wait()?.report()?.rows, 20);
     Ok(())
+}
+
+#[test]
+fn retry_after_outlasts_a_crash() -> Result<()> {
+    // Longer than Temporal takes to give the step to another worker.
+    const WAIT: Duration = Duration::from_secs(16);
+    let bank = Bank::new(Engine::Sqlite, 2, FETCH)?.with_api_options("rate = \"30/min\"")?;
+    bank.api.change(|api| api.retry_after = Some(WAIT));
+    let run = bank.run().spawn()?;
+    let quiet_until =
+        "SELECT json_extract(detail, '$.quiet_until_ms') / 1000 - unixepoch() > 5 FROM drumlin_ledger";
+    wait_for("the wait to be saved", || {
+        Ok(bank
+            .database
+            .count(&format!("drumlin_ledger WHERE ({quiet_until} WHERE segment = 'walk')"))
+            .ok()
+            .filter(|rows| *rows > 0))
+    })?;
+
+    run.kill()?;
+    bank.run().report()?;
+
+    let calls = bank.api.calls();
+    assert!(calls[0].status == 429 && calls[1].at - calls[0].at >= WAIT, "{calls:?}");
+    bank.check_filled_except(&[])
+}
+
+#[test]
+fn calls_stop_while_temporal_is_out_of_reach_and_a_sample_waits_its_turn() -> Result<()> {
+    let servers = Servers::private(&["temporal"])?;
+    let bank = Bank::on(&servers, Engine::Postgres, 100_000, FETCH)?.with_api_options("rate = \"20/s\"")?;
+    let mut run = bank.run().spawn()?;
+    bank.api.wait_for_calls(1)?;
+    bank.drumlin("plan JOB --sample 1").exits(1)?.says(&["pause it first"])?;
+
+    servers.kill("temporal")?;
+    wait_for("the calls to stop", || {
+        let before = bank.api.calls().len();
+        std::thread::sleep(Duration::from_secs(2));
+        Ok((bank.api.calls().len() == before).then_some(()))
+    })?;
+
+    servers.start("temporal")?;
+    bank.api.wait_for_more_calls(5)?;
+    run.ensure_running()
 }

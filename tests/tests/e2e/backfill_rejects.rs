@@ -155,3 +155,12 @@ fn a_row_that_sql_cannot_fill_is_retried_alone(engine: Engine) -> Result<()> {
 
     bank.check_counted_up_once()
 }
+
+#[test]
+fn bad_rows_at_the_start_are_no_outage() -> Result<()> {
+    let bank = Bank::new(Engine::Sqlite, 40, FETCH)?;
+    bank.api.change(|api| api.quirks = (1..=20).map(|id| (transaction(id), Quirk::Status(500))).collect());
+
+    assert_eq!((bank.run().report()?.rows, bank.rejects()?.total), (20, 20));
+    Ok(())
+}

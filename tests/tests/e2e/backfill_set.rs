@@ -198,3 +198,17 @@ fn wrong_job(settings: &str, phrase: &str) -> Result<()> {
     assert!(matches!(refused.status.code(), Some(2 | 4)), "{refused}");
     bank.database.snapshot()?.ensure_equals(&before)
 }
+
+#[test]
+fn a_sqlite_key_need_not_say_not_null() -> Result<()> {
+    let bank = Bank::new(Engine::Sqlite, 1, COUNT_UP)?;
+    bank.database.execute(
+        "DROP TABLE transactions; CREATE TABLE transactions (id TEXT PRIMARY KEY, n INT DEFAULT 0);
+         INSERT INTO transactions (id) VALUES ('a'), ('b'), (NULL)",
+    )?;
+    bank.run().exits(4)?.says(&["NULL in the key"])?;
+    bank.database.execute("UPDATE transactions SET id = 'c' WHERE id IS NULL")?;
+
+    assert_eq!((bank.run().report()?.rows, bank.database.count("transactions WHERE n = 1")?), (3, 3));
+    Ok(())
+}

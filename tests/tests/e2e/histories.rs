@@ -79,7 +79,7 @@ fn no_password_or_value_is_in_a_history_or_a_log(engine: Engine) -> Result<()> {
     let mut watch = |command: &str, failpoints: &str, code: i32| {
         let command = project.drumlin(command).env("DRUMLIN_LOG", "info,drumlin=trace,sqlx=trace");
         seen += &command.failpoints(failpoints).exits(code)?.to_string();
-        seen.extend(project.histories()?.iter().map(as_text));
+        seen += &project.histories_as_text()?;
         anyhow::Ok(())
     };
 
