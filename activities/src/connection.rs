@@ -47,17 +47,21 @@ const ESCAPED_IN_LOGIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'%');
 
 /// Parses a server's URL whose password may hold `@`, `#`, `/` or `?` unescaped.
 pub(crate) fn server_url(text: &str) -> Option<Url> {
-    let (scheme, rest) = text.split_once("://")?;
+    Url::parse(&with_escaped_login(text)).ok().filter(|_| text.contains("://"))
+}
+
+pub(crate) fn with_escaped_login(text: &str) -> String {
+    let (scheme, rest) = text.split_once("://").unwrap_or_default();
     let is_in_a_query = |login: &str| {
         let query = login.split_once('/').and_then(|(_, path)| path.split_once('?'));
         query.is_some_and(|(_, query)| query.contains('=')) && Url::parse(text).is_ok()
     };
     let Some((login, address)) = rest.rsplit_once('@').filter(|(login, _)| !is_in_a_query(login)) else {
-        return Url::parse(text).ok();
+        return text.to_owned();
     };
     let login: Vec<_> =
         login.splitn(2, ':').map(|part| utf8_percent_encode(part, ESCAPED_IN_LOGIN).to_string()).collect();
-    Url::parse(&format!("{scheme}://{}@{address}", login.join(":"))).ok()
+    format!("{scheme}://{}@{address}", login.join(":"))
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ pub struct Selection {
     pub matches: String,
     pub age: Option<Cutoff>,
     /// Where rows without an age are filed.
-    run_month: Month,
+    pub run_month: Month,
 }
 
 pub struct Cutoff {

@@ -63,6 +63,16 @@ pub fn from_store(status: Option<u16>, code: Option<&str>, detail: &str) -> Faul
         (_, Some("NoSuchBucket")) => {
             FaultKind::Blocked.because("the bucket does not exist; create it, or correct its name")
         }
+        (_, Some("InvalidObjectState")) => FaultKind::Blocked.because(
+            "a lifecycle rule has moved an object to a class that cannot be read; restore it in S3 first",
+        ),
+        (_, Some(code))
+            if code == "InvalidStorageClass"
+                || code == "NotImplemented"
+                || code.to_uppercase().starts_with("KMS") =>
+        {
+            FaultKind::Blocked.because(format!("{answer}; check the job's `kms_key` and `storage_class`"))
+        }
         (Some(200 | 408 | 409 | 429 | 499 | 500 | 502..), _)
         | (
             _,

@@ -17,7 +17,6 @@ use crate::params::Params;
 use crate::policy::Policy;
 use crate::purge::Purge;
 use crate::sql::Source;
-use crate::store::StoreAddress;
 
 #[derive(Clone)]
 pub struct Job {
@@ -146,7 +145,7 @@ impl Job {
                 if self.has_source() { Source::resolve(&self.source)?.address } else { String::new() },
             ),
             match &self.work {
-                Work::Archive { to } => ("to", StoreAddress::resolve(to)?.to_string()),
+                Work::Archive { .. } => ("to", self.destination()?.address()),
                 Work::Backfill(backfill) => backfill.definition(),
                 Work::Purge(purge) => ("kind", purge.definition().to_owned()),
             },
@@ -156,6 +155,7 @@ impl Job {
             ),
             ("links", self.links.iter().map(Link::to_string).sorted().join(", ")),
         ];
+        parts.extend(self.policy.archiving.definition());
         match &self.parts()[..] {
             [only] => parts.extend(only.selection()),
             list => {

@@ -1,6 +1,7 @@
 //! Drumlin's steps. Only `temporal` knows of Temporal; everything else is ordinary async code.
 
 mod api;
+mod archiving;
 mod backfill;
 pub mod catalog;
 mod connection;
@@ -10,8 +11,10 @@ mod failpoint;
 mod family;
 mod fault;
 mod format;
+mod index;
 mod job;
 mod ledger;
+mod lookup;
 mod metrics;
 mod pacer;
 mod pacing;
@@ -19,6 +22,7 @@ mod params;
 mod policy;
 mod purge;
 mod rows;
+mod shelf;
 mod sql;
 mod steps;
 mod store;
@@ -29,12 +33,14 @@ mod value;
 mod walk;
 
 pub use api::{Api, Batch, CallError, Fetch, Function, Inputs, JsonPath, Rate, Template};
+pub use archiving::Archiving;
 pub use backfill::plan::{BackfillPlan, plan_backfill};
 pub use backfill::rejects::{Rejects, rejects};
 pub use backfill::{Backfill, Fill};
 pub use connection::Connection;
 pub use fault::{classify, nearest};
 pub use job::{Age, AgeLimit, AgeUnit, ChildPolicy, ExistingRows, Job, Link, Work, differences};
+pub use lookup::{Answer, FoundIn, Query, Record, look_up};
 pub use metrics::metrics;
 pub use pacing::{DailyWindow, Limits};
 pub use params::Params;
@@ -46,5 +52,6 @@ pub use steps::identity::adopt_source;
 pub use steps::plan::{Plan, RootPlan, TablePlan, plan_archive, plan_restore};
 pub use steps::preflight::check_store_is_writable;
 pub use steps::report::reports;
+pub use store::Storage;
 pub use temporal::Activities;
 pub use tree::Findings;

@@ -1,7 +1,8 @@
-//! When and how hard a job runs. None of it decides which rows leave, so it may change in the middle of a run.
+//! When and how hard a job runs, which may change in the middle of a run, and how it keeps its archive.
 
 use std::time::Duration;
 
+use crate::archiving::Archiving;
 use crate::pacing::DailyWindow;
 use crate::sql::Facts;
 
@@ -20,6 +21,7 @@ pub struct Policy {
     pub health_query: Option<String>,
     /// Where someone else's worker hosts the job.
     pub task_queue: Option<String>,
+    pub archiving: Archiving,
 }
 
 impl Policy {

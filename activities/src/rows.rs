@@ -102,6 +102,13 @@ impl Rows {
         self.end_row();
     }
 
+    /// The given cells of each row.
+    pub fn picked(&self, positions: &[usize]) -> Self {
+        let mut picked = Self::default();
+        self.iter().for_each(|row| picked.push_picked(row, positions));
+        picked
+    }
+
     pub fn push_cell(&mut self, cell: Cell<'_>) {
         write_cell(&mut self.data, cell);
     }

@@ -42,8 +42,8 @@ impl Run {
 impl Progress {
     /// With what the run's input says of it.
     pub fn of(self, run: &Run) -> Self {
-        let Run { job, params, action, definition, as_of, limit, tuning, .. } = run.clone();
-        Self { job, params, action, definition, as_of, limit, tuning, ..self }
+        let Run { job, params, action, definition, as_of, limit, tuning, scope, .. } = run.clone();
+        Self { job, params, action, definition, as_of, limit, tuning, scope, ..self }
     }
 
     pub fn rows(&self) -> u64 {

@@ -19,6 +19,15 @@ impl Table {
         self.columns.iter().position(|candidate| candidate.name == column)
     }
 
+    /// The columns by which a row is looked up.
+    pub fn record_key(&self) -> &[String] {
+        if self.key.is_empty() { &self.known_by } else { &self.key }
+    }
+
+    pub fn columns_at(&self, positions: &[usize]) -> Vec<Column> {
+        positions.iter().map(|&position| self.columns[position].clone()).collect()
+    }
+
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.position(name).map(|position| &self.columns[position])
     }
@@ -42,6 +51,12 @@ impl Tree {
     /// The table's place among those whose rows leave.
     pub fn position(&self, name: &TableName) -> Option<usize> {
         self.tables.iter().position(|table| table.name() == name)
+    }
+
+    /// Each row is reached from one root by one path, and nothing in the tree holds.
+    pub fn is_plain(&self) -> bool {
+        let inner = self.relations.iter().filter(|relation| self.position(relation.child()).is_some());
+        inner.clone().count() == self.tables.len() - 1 && inner.clone().all(|relation| relation.single_parent)
     }
 
     /// The tables whose rows leave, then those that only hold.

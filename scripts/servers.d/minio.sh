@@ -7,7 +7,9 @@ initialize() {
 }
 
 serve() {
-  MINIO_ROOT_USER=drumlin MINIO_ROOT_PASSWORD=$password MINIO_UPDATE=off MINIO_BROWSER=off \
+  # One key, named "archive", stands in for KMS.
+  MINIO_KMS_SECRET_KEY=archive:$(printf %32s "$password" | base64) \
+    MINIO_ROOT_USER=drumlin MINIO_ROOT_PASSWORD=$password MINIO_UPDATE=off MINIO_BROWSER=off \
     exec minio server "$home/data" --address "127.0.0.1:$port" --certs-dir "$home/certs"
 }
 

@@ -11,7 +11,7 @@ use crate::Engine;
 /// Values as the server prints them; `None` is NULL.
 pub type Row = Vec<Option<String>>;
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime starts"));
+pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime starts"));
 
 pub enum Connection {
     Postgres(PgConnection),

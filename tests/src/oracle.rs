@@ -107,7 +107,7 @@ impl<'a> Oracle<'a> {
         let counts = moved(counts);
         self.check_rest_untouched(&counts)?;
 
-        let verified: Verification = project.drumlin("verify JOB").exits(0)?.json()?;
+        let verified: Verification = project.drumlin("verify JOB --full").exits(0)?.json()?;
         let agrees = verified.problems.is_empty() && moved(verified.tables.clone()) == counts;
         ensure!(agrees, "DuckDB finds {counts:?}, but verify reports {verified:?}");
         Ok(counts)

@@ -31,6 +31,12 @@ impl Invocation {
         Self { json: false, ..self }
     }
 
+    /// Adds an argument that may have spaces.
+    pub fn arg(mut self, argument: &str) -> Self {
+        self.command.arg(argument);
+        self
+    }
+
     pub fn without_time_limit(self) -> Self {
         Self { patience: Duration::MAX, ..self }
     }

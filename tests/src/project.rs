@@ -63,6 +63,11 @@ impl Project {
         Ok(fs::write(self.job_file(), format!("{connections}\n{job}{settings}\n"))?)
     }
 
+    /// Adds lines to the end of the job file.
+    pub fn append(&self, lines: &str) -> Result<()> {
+        Ok(fs::write(self.job_file(), format!("{}\n{lines}\n", fs::read_to_string(self.job_file())?))?)
+    }
+
     pub fn path(&self) -> &Path {
         self.folder.path()
     }

@@ -1,25 +1,33 @@
 //! A store that belongs to one test, and its archive as an outside reader sees it.
 
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 use walkdir::WalkDir;
 
-use crate::{Row, Servers, run_tool, unique_name};
+use crate::{Connection, Database, Engine, Mongo, Row, Servers, run_tool, snapshot, unique_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StoreKind {
     Folder,
     S3,
+    /// Archive tables in a database of their own, which must be of the source's engine.
+    Sql(Engine),
+    Mongo,
 }
 
 pub struct Store {
     /// The store itself, or the mirror of its objects.
     folder: TempDir,
     s3: Option<S3Prefix>,
+    pub tables: Option<Database>,
+    pub mongo: Option<Mongo>,
 }
 
 struct S3Prefix {
@@ -32,27 +40,62 @@ struct S3Prefix {
 impl Store {
     pub fn new(servers: &Servers, kind: StoreKind) -> Result<Self> {
         let s3 = (kind == StoreKind::S3).then(|| S3Prefix::new(servers)).transpose()?;
-        Ok(Self { folder: TempDir::with_prefix("drumlin-store.")?, s3 })
+        let tables =
+            if let StoreKind::Sql(engine) = kind { Some(Database::on(servers, engine)?) } else { None };
+        let mongo = (kind == StoreKind::Mongo).then(|| Mongo::new(servers)).transpose()?;
+        Ok(Self { folder: TempDir::with_prefix("drumlin-store.")?, s3, tables, mongo })
     }
 
     /// What a job file calls it.
     pub fn url(&self) -> String {
-        match &self.s3 {
-            Some(s3) => format!("s3://{}", s3.bucket_and_prefix),
-            None => self.folder.path().display().to_string(),
+        match (&self.s3, &self.tables, &self.mongo) {
+            (Some(s3), ..) => format!("s3://{}", s3.bucket_and_prefix),
+            (_, Some(tables), _) => tables.source_url().into(),
+            (.., Some(mongo)) => mongo.url.clone(),
+            _ => self.folder.path().display().to_string(),
         }
     }
 
+    /// What MinIO's client says of each object.
+    pub fn describe_objects(&self) -> Result<Vec<serde_json::Value>> {
+        let lines =
+            run_tool(&mut self.s3.as_ref().context("not S3")?.client(&["stat", "--recursive", "--json"]))?;
+        Ok(lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+    }
+
     /// A job's files as they are now. Those in S3 are copied first, so that DuckDB needs no extension.
+    /// The objects in a database appear as empty files.
     pub fn archive(&self, job: &str) -> Result<Archive> {
-        if let Some(s3) = &self.s3 {
-            std::fs::remove_dir_all(&self.folder)?;
-            std::fs::create_dir(&self.folder)?;
-            if !run_tool(&mut s3.client(&["ls"]))?.is_empty() {
-                run_tool(s3.client(&["mirror"]).arg(self.folder.path()))?;
-            }
+        let mut archive = Archive::in_folder(self.folder.path().join(job));
+        if self.s3.is_some() || self.tables.is_some() || self.mongo.is_some() {
+            fs::remove_dir_all(&self.folder)?;
+            fs::create_dir(&self.folder)?;
         }
-        Ok(Archive { folder: self.folder.path().join(job) })
+        let mut objects = Vec::new();
+        if let Some(s3) = &self.s3
+            && !run_tool(&mut s3.client(&["ls"]))?.is_empty()
+        {
+            run_tool(s3.client(&["mirror"]).arg(self.folder.path()))?;
+        }
+        if let Some(database) = &self.tables {
+            let mut connection = database.connect()?;
+            let tables = Vec::from_iter(snapshot::tables(database.engine, &mut connection)?.into_keys());
+            if tables.iter().any(|table| table == "drumlin_objects") {
+                objects = connection
+                    .texts::<1>(&format!("SELECT path FROM drumlin_objects WHERE job = '{job}'"))?
+                    .concat();
+            }
+            archive.form = Form::Tables(database.engine, database.url.to_string(), tables);
+        }
+        if let Some(mongo) = &self.mongo {
+            objects = mongo.objects(job)?;
+            archive.form = Form::Documents(mongo.rows(job)?);
+        }
+        for path in objects.iter().map(|path| archive.folder.join(path)) {
+            fs::create_dir_all(path.parent().context("an object is in a folder")?)?;
+            fs::write(path, "")?;
+        }
+        Ok(archive)
     }
 }
 
@@ -89,9 +132,22 @@ impl Drop for S3Prefix {
 
 pub struct Archive {
     pub folder: PathBuf,
+    form: Form,
+}
+
+enum Form {
+    Files,
+    /// A database's engine, URL and tables.
+    Tables(Engine, String, Vec<String>),
+    /// Each table's rows, as lines of JSON.
+    Documents(BTreeMap<String, String>),
 }
 
 impl Archive {
+    pub fn in_folder(folder: PathBuf) -> Self {
+        Self { folder, form: Form::Files }
+    }
+
     /// Every file under one of the archive's folders, such as a table's; under all of them for "".
     pub fn files(&self, under: &str) -> Vec<PathBuf> {
         let entries = WalkDir::new(self.folder.join(under)).sort_by_file_name().into_iter().flatten();
@@ -100,6 +156,9 @@ impl Archive {
 
     /// The folder of a table, whose name may be escaped.
     pub fn folder_of(&self, table: &str) -> String {
+        if !matches!(self.form, Form::Files) {
+            return table.to_owned();
+        }
         let folders = self.folder.read_dir().into_iter().flatten().flatten();
         let mut names = folders.filter_map(|folder| folder.file_name().into_string().ok());
         let is_of_table = |name: &String| name != "_drumlin" && percent_decode_str(name).eq(table.bytes());
@@ -108,16 +167,36 @@ impl Archive {
 
     /// What DuckDB finds in a table's published files, which also have the columns of their folders.
     pub fn rows(&self, table: &str, columns: &str) -> Result<Vec<Row>> {
-        if self.files(table).is_empty() {
-            return Ok(Vec::new());
-        }
-        let files = self.folder.join(table).join("*/*/*.parquet").display().to_string().replace('\'', "''");
-        let query = format!("SELECT {columns} FROM read_parquet('{files}', union_by_name = true)");
+        let mut lines = NamedTempFile::new()?;
+        let from = match &self.form {
+            Form::Files if !self.files(table).is_empty() => {
+                let files =
+                    self.folder.join(table).join("*/*/*.parquet").display().to_string().replace('\'', "''");
+                format!("read_parquet('{files}', union_by_name = true)")
+            }
+            Form::Tables(engine, url, tables) if tables.contains(&archive_table(table)) => {
+                let (table, columns) = (
+                    engine.quote(&archive_table(table)),
+                    columns.replace("drumlin_family", "drumlin_record"),
+                );
+                return Connection::open(*engine, url)?.rows(&format!("SELECT {columns} FROM {table}"));
+            }
+            Form::Documents(tables) if tables.contains_key(table) => {
+                lines.write_all(tables[table].as_bytes())?;
+                format!("read_ndjson('{}', sample_size = -1)", lines.path().display())
+            }
+            _ => return Ok(Vec::new()),
+        };
+        let query = format!("SELECT {columns} FROM {from}");
         let lines = duckdb(&format!(
             "SELECT to_json(list_value(*COLUMNS(*))) FROM (SELECT COLUMNS(*)::TEXT FROM ({query}))"
         ))?;
         Ok(lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
     }
+}
+
+fn archive_table(table: &str) -> String {
+    format!("{}_archive", table.replace('.', "_"))
 }
 
 /// Runs SQL in DuckDB, and returns a line for each row.

@@ -7,14 +7,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use drumlin_activities::{Job, classify};
-use drumlin_proto::{Action, FaultKind};
+use drumlin_proto::FaultKind;
 use itertools::Itertools;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing_subscriber::EnvFilter;
 
 use crate::commands::{
-    approve, catalog, control, demo, history, init, plan, rejects, run, schedule, status, tune, verify,
-    worker,
+    approve, catalog, control, demo, get, history, init, plan, rejects, restore, run, schedule, serve,
+    status, tune, verify, worker,
 };
 use crate::job_file::JobFile;
 use crate::show::Output;
@@ -96,14 +96,26 @@ enum Command {
         #[command(flatten)]
         options: rejects::Options,
     },
-    /// Check every archived file against its manifest
-    Verify { job: String },
-    /// Move archived rows back into the source
+    /// Check an archive against its manifests: find missing, changed and stray files
+    Verify {
+        job: String,
+        /// Read every byte and row, and not only sizes and counts
+        #[arg(long)]
+        full: bool,
+    },
+    /// Print one record with its descendants: from the source, else from the archive
+    Get {
+        job: String,
+        #[command(flatten)]
+        options: get::Options,
+    },
+    /// Answer look-ups over HTTP
+    Serve(serve::Options),
+    /// Move archived rows back into the source, or copy them into another database
     Restore {
         job: String,
-        /// Everything in the job's archive
-        #[arg(long, required = true)]
-        all: bool,
+        #[command(flatten)]
+        which: restore::Which,
         #[command(flatten)]
         options: run::Options,
     },
@@ -222,8 +234,8 @@ async fn dispatch(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
             let job = run.in_file(&file()?)?;
             run::run(&job, job.action(), options, output).await
         }
-        Command::Restore { job, options, .. } => {
-            run::run(file()?.job(&job)?, Action::Restore, options, output).await
+        Command::Restore { job, which, options } => {
+            restore::restore(file()?.job(&job)?, which, options, output).await
         }
         Command::Status { job: None, watch, .. } => status::status(&file()?.jobs, false, watch, output).await,
         Command::Status { job: Some(job), params, watch } => {
@@ -244,7 +256,9 @@ async fn dispatch(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
         Command::Tune { run, options } => tune::tune(&run.in_file(&file()?)?, options, output).await,
         Command::Approve { run, gate } => approve::approve(&run.in_file(&file()?)?, gate, output).await,
         Command::Schedule(command) => schedule::schedule(&file()?, command, output).await,
-        Command::Verify { job } => verify::verify(file()?.job(&job)?, output).await,
+        Command::Verify { job, full } => verify::verify(file()?.job(&job)?, full, output).await,
+        Command::Get { job, options } => get::get(file()?.job(&job)?, options, output).await,
+        Command::Serve(options) => serve::serve(file()?, options, output).await,
         Command::Init(options) => init::init(&cli.config, options, output).await,
         Command::Catalog { job, options } => catalog::catalog(file()?.job(&job)?, options, output).await,
         Command::Completions { shell } => {

@@ -8,10 +8,12 @@ mod commands;
 mod interrupt;
 mod job_file;
 mod plugin;
+mod records;
 mod show;
 mod temporal;
 
-pub use drumlin_activities::{CallError, Expired, Inputs, metrics};
+pub use drumlin_activities::{CallError, Expired, FoundIn, Inputs, Record, metrics};
 pub use drumlin_proto::{Progress, Run, State};
 pub use drumlin_workflows::{RunWorkflow, workflow_id};
 pub use plugin::{Drumlin, Registered};
+pub use records::Records;

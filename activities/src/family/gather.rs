@@ -35,6 +35,8 @@ pub struct Gatherer<'a> {
     screen: Screen<'a>,
     among: &'a str,
     graph: Graph,
+    /// Whether a row may have parents other than the one that led to it, and they matter.
+    climbs: bool,
     /// Nodes by identity. Not kept where no row can be reached twice.
     known: HashMap<u128, u32>,
     /// For each table, the nodes whose children, and those whose parents, are still to be read.
@@ -52,6 +54,7 @@ impl<'a> Gatherer<'a> {
             screen,
             among: "",
             graph: Graph::default(),
+            climbs: !target.is_plain,
             known: HashMap::new(),
             downward: queues(),
             upward: queues(),
@@ -65,7 +68,18 @@ impl<'a> Gatherer<'a> {
 
     /// Families over `cap` stay.
     pub async fn gather(&mut self, db: &mut Db, range: &KeyRange, cap: Budget) -> Result<Families> {
-        self.read_roots(db, range).await?;
+        self.read_roots(db, &(self.target.roots_in(range)? + self.among)).await?;
+        self.read_rest(db, range.after.as_ref(), cap).await
+    }
+
+    /// The roots of a `FROM … WHERE …` with their descendants, whatever else those belong to.
+    pub async fn descend(&mut self, db: &mut Db, roots: &str) -> Result<Families> {
+        self.climbs = false;
+        self.read_roots(db, roots).await?;
+        self.read_rest(db, None, Budget::UNLIMITED).await
+    }
+
+    async fn read_rest(&mut self, db: &mut Db, after: Option<&Key>, cap: Budget) -> Result<Families> {
         for _ in 0..MOST_ROUNDS {
             if self.downward.iter().chain(&self.upward).all(Vec::is_empty) {
                 break;
@@ -77,7 +91,7 @@ impl<'a> Gatherer<'a> {
             for table in (0..self.upward.len()).rev() {
                 self.read_parents(db, table).await?;
             }
-            self.judge_roots(db, first_new, range.after.as_ref()).await?;
+            self.judge_roots(db, first_new, after).await?;
         }
         for unread in self.downward.concat().into_iter().chain(self.upward.concat()) {
             self.hold(unread, Stay::TooLarge);
@@ -90,15 +104,14 @@ impl<'a> Gatherer<'a> {
         self.graph.nodes.iter().filter(|node| node.member.table == 0).map(|node| node.member.hash)
     }
 
-    async fn read_roots(&mut self, db: &mut Db, range: &KeyRange) -> Result<()> {
+    async fn read_roots(&mut self, db: &mut Db, roots: &str) -> Result<()> {
         let Target { dialect, selection, shapes, .. } = self.target;
         let lock = dialect.lock(
             if self.locking == Locking::None { Lock::None } else { Lock::SkipLocked },
             &selection.alias,
         );
         let cells = dialect.select_list(&selection.alias, &shapes[0].columns);
-        let (roots, order) = (self.target.roots_in(range)? + self.among, self.target.order_by(""));
-        let sql = format!("SELECT {cells} {roots} {order}{lock}");
+        let sql = format!("SELECT {cells} {roots} {}{lock}", self.target.order_by(""));
         let roots = db.read(&sql, &shapes[0].columns, &mut self.budget).await?;
         self.graph.roots_in_range = roots.len();
         for (index, row) in roots.iter().enumerate() {
@@ -299,7 +312,7 @@ impl<'a> Gatherer<'a> {
 
     fn climb(&mut self, number: u32) {
         let node = &mut self.graph.nodes[number as usize];
-        if !self.target.is_plain && !std::mem::replace(&mut node.climbed, true) {
+        if self.climbs && !std::mem::replace(&mut node.climbed, true) {
             self.upward[node.member.table].push(number);
         }
     }

@@ -14,6 +14,7 @@ pub enum Stay {
     Changed,
     Locked,
     TooLarge,
+    RowTooLarge,
     Unmatched,
     /// By a row of this relation's child.
     Held(u32),
@@ -26,6 +27,7 @@ impl Stay {
             Self::Changed => CHANGED.to_owned(),
             Self::Locked => LOCKED.to_owned(),
             Self::TooLarge => "family is over the size cap (max_family_rows, max_family_bytes)".to_owned(),
+            Self::RowTooLarge => "family has a row of over 7 MB, which a document cannot hold".to_owned(),
             Self::Unmatched => {
                 format!("family includes a row of {} that does not match the job", tree.root().label)
             }
@@ -111,6 +113,17 @@ impl Families {
     /// As read: with any cells that only identify it.
     pub fn row(&self, member: &Member) -> Row<'_> {
         self.batches[member.batch as usize].row(member.row as usize)
+    }
+
+    pub fn hold_rows_over(&mut self, bytes: usize) {
+        for at in 0..self.families.len() {
+            let family = &self.families[at];
+            if family.bytes > bytes
+                && self.members(family).iter().any(|member| self.row(member).0.len() > bytes)
+            {
+                self.families[at].stay = family.stay.max(Some(Stay::RowTooLarge));
+            }
+        }
     }
 
     pub fn rows(&self) -> usize {

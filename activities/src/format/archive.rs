@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::sync::Arc;
 
 use anyhow::Result;
-use drumlin_proto::{DataFile, Draft, Fault, FaultKind, Manifest, SourceIdentity};
+use drumlin_proto::{DataFile, Draft, FaultKind, Manifest, SourceIdentity};
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use serde::de::DeserializeOwned;
@@ -17,7 +18,8 @@ use super::names::{ManifestName, sequence_of};
 use super::reader::checksum;
 use super::writer::Written;
 use crate::fault::is_damage;
-use crate::store::{Store, StoreAddress};
+use crate::shelf::Shelf;
+use crate::store::Store;
 
 pub const FILES_AT_ONCE: usize = 4;
 
@@ -39,23 +41,18 @@ struct Envelope {
     body: Box<RawValue>,
 }
 
-fn checksum_of(bytes: &[u8]) -> String {
+pub(super) fn checksum_of(bytes: &[u8]) -> String {
     format!("{:032x}", xxh3_128(bytes))
 }
 
+#[derive(Clone)]
 pub struct Archive {
     pub store: Store,
+    /// Where rows are published, unless that is the store's own table folders.
+    pub shelf: Option<Arc<dyn Shelf>>,
 }
 
 impl Archive {
-    pub async fn open(address: &StoreAddress, job: &str) -> Result<Self> {
-        Ok(Self { store: Store::open(address, job).await? })
-    }
-
-    fn damaged(&self, key: &str, how: &str) -> Fault {
-        FaultKind::Damaged.because(format!("{}/{key} {how}", self.store.location()))
-    }
-
     /// The first intact one of `key`, `key~`, `key~~` and so on; else the first of those names that is free.
     async fn find_document<T: DeserializeOwned>(&self, key: &str) -> Result<Result<T, String>> {
         let mut key = key.to_owned();
@@ -65,7 +62,7 @@ impl Archive {
                 return Ok(Ok(serde_json::from_str(intact.body.get())?));
             }
             if self.store.read(&key).await? != Some(bytes) {
-                let fault = self.damaged(&key, "reads differently each time");
+                let fault = self.store.damaged(&key, "reads differently each time");
                 return Err(FaultKind::Transient.because(fault.message).into());
             }
             key.push(STAND_IN);
@@ -75,7 +72,9 @@ impl Archive {
 
     async fn read_document<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         match self.find_document(key).await? {
-            Err(free) if free != key => Err(self.damaged(key, "does not match its own checksum").into()),
+            Err(free) if free != key => {
+                Err(self.store.damaged(key, "does not match its own checksum").into())
+            }
             found => Ok(found.ok()),
         }
     }
@@ -91,18 +90,23 @@ impl Archive {
             match self.find_document(key).await? {
                 Ok(stored) => return Ok(stored),
                 Err(next) if next.len() > key.len() + MOST_STAND_INS => {
-                    return Err(self.damaged(key, "is damaged each time that it is written").into());
+                    return Err(self.store.damaged(key, "is damaged each time that it is written").into());
                 }
                 Err(next) => free = next,
             }
         }
-        Err(FaultKind::Transient.because(self.damaged(key, "was not stored as written").message).into())
+        Err(FaultKind::Transient.because(self.store.damaged(key, "was not stored as written").message).into())
     }
 
     /// The newest generation of each segment's manifest, oldest segment first.
     pub async fn live_manifests(&self) -> Result<Vec<ManifestName>> {
-        let names: BTreeSet<_> =
-            self.store.list(MANIFESTS).await?.iter().filter_map(|name| ManifestName::parse(name)).collect();
+        self.manifests_above(0).await
+    }
+
+    /// The same, for the segments whose number is above `sequence`.
+    pub async fn manifests_above(&self, sequence: u64) -> Result<Vec<ManifestName>> {
+        let names = self.store.sizes(MANIFESTS, &format!("{:010}", sequence + 1)).await?;
+        let names: BTreeSet<_> = names.keys().filter_map(|name| ManifestName::parse(name)).collect();
         let newest: BTreeMap<_, _> = names.into_iter().map(|name| (name.segment.clone(), name)).collect();
         Ok(newest.into_values().collect())
     }
@@ -140,7 +144,20 @@ impl Archive {
         Ok(self
             .manifest(name)
             .await?
-            .ok_or_else(|| self.damaged(&format!("{MANIFESTS}{name}"), "is missing"))?)
+            .ok_or_else(|| self.store.damaged(&format!("{MANIFESTS}{name}"), "is missing"))?)
+    }
+
+    /// A sealed segment's live manifest, without a listing.
+    pub async fn newest_manifest(&self, segment: &str) -> Result<Manifest> {
+        let mut name = ManifestName::sealed_by(segment, "").next();
+        let first = ManifestName::sealed_by(segment, "");
+        let (mut newest, mut next) =
+            futures::try_join!(self.existing_manifest(&first), self.manifest(&name))?;
+        while let Some(later) = next {
+            name = name.next();
+            (newest, next) = (later, self.manifest(&name).await?);
+        }
+        Ok(newest)
     }
 
     /// The first manifest under a name wins, and is returned.
@@ -166,10 +183,13 @@ impl Archive {
     pub async fn stage(&self, segment: &str, files: Vec<Written>) -> Result<Vec<DataFile>> {
         let upload = |Written { mut file, contents }| async move {
             file.path = format!("{}/{segment}-{:012x}.parquet", file.path, fastrand::u64(..1 << 48));
-            self.store.create(&staged_key(segment, &file), &contents).await?;
-            anyhow::Ok(file)
+            self.stage_as_named(segment, &file, &contents).await.map(|()| file)
         };
         stream::iter(files).map(upload).buffered(FILES_AT_ONCE).try_collect().await
+    }
+
+    pub async fn stage_as_named(&self, segment: &str, file: &DataFile, contents: &File) -> Result<()> {
+        self.store.create(&staged_key(segment, file), contents).await.map(drop)
     }
 
     /// Returns the draft's checksum.
@@ -183,7 +203,7 @@ impl Archive {
         let key = format!("{STAGING}{segment}/{DRAFT}");
         let bytes = self.store.read(&key).await?.filter(|bytes| checksum_of(bytes) == checksum);
         Ok(Draft::decode(
-            &*bytes.ok_or_else(|| self.damaged(&key, "is missing, or is not as it was written"))?,
+            &*bytes.ok_or_else(|| self.store.damaged(&key, "is missing, or is not as it was written"))?,
         )?)
     }
 
@@ -195,7 +215,7 @@ impl Archive {
     /// What was copied, for a segment whose deleting has begun.
     pub async fn deleting(&self, segment: &str) -> Result<Manifest> {
         let key = format!("{STAGING}{segment}/{DELETING}");
-        Ok(self.read_document(&key).await?.ok_or_else(|| self.damaged(&key, "is missing"))?)
+        Ok(self.read_document(&key).await?.ok_or_else(|| self.store.damaged(&key, "is missing"))?)
     }
 
     /// Each segment that has anything staged, and whether the source may have lost rows to its files.
@@ -232,9 +252,9 @@ impl Archive {
         stream::iter(keys).map(remove).buffer_unordered(FILES_AT_ONCE).try_collect().await
     }
 
-    /// Everything in the table folders.
-    pub async fn published(&self) -> Result<Vec<String>> {
-        Ok(self.store.list("").await?.into_iter().filter(|key| !key.starts_with(OWN)).collect())
+    /// Everything in the table folders, with its size.
+    pub async fn published(&self) -> Result<BTreeMap<String, u64>> {
+        Ok(self.store.sizes("", "").await?.into_iter().filter(|(key, _)| !key.starts_with(OWN)).collect())
     }
 
     pub async fn fetch_staged(&self, segment: &str, file: &DataFile) -> Result<File> {
@@ -246,10 +266,13 @@ impl Archive {
     }
 
     async fn fetch(&self, key: &str, file: &DataFile) -> Result<File> {
-        let contents = self.store.get(key).await?.ok_or_else(|| self.damaged(key, "is missing"))?;
+        let contents = self.store.get(key).await?.ok_or_else(|| self.store.damaged(key, "is missing"))?;
         let (found, contents) = tokio::task::spawn_blocking(|| (checksum(&contents), contents)).await?;
         if found? != (file.checksum.clone(), file.bytes) {
-            return Err(self.damaged(key, "has changed since it was written: its checksum differs").into());
+            return Err(self
+                .store
+                .damaged(key, "has changed since it was written: its checksum differs")
+                .into());
         }
         Ok(contents)
     }
@@ -270,6 +293,6 @@ impl Archive {
     }
 }
 
-fn staged_key(segment: &str, file: &DataFile) -> String {
+pub fn staged_key(segment: &str, file: &DataFile) -> String {
     format!("{STAGING}{segment}/{}", file.path.rsplit('/').next().unwrap_or_default())
 }

@@ -35,6 +35,10 @@ impl FamilyRows {
         self.rows.push(row);
         self.families.push(family);
     }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Row<'_>, i64)> {
+        self.rows.iter().zip(self.families.iter().copied())
+    }
 }
 
 pub fn schema(table: &Table) -> SchemaRef {

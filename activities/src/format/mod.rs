@@ -2,14 +2,20 @@
 
 mod archive;
 mod batch;
+mod batches;
 mod names;
+mod ranged;
 mod reader;
+mod stored;
 mod writer;
 
-pub use archive::{Archive, FILES_AT_ONCE};
+pub use archive::{Archive, FILES_AT_ONCE, staged_key};
 pub use batch::{EXACT_COLUMN, FAMILY_COLUMN, FamilyRows};
+pub use batches::{Batch, Batches};
 pub use names::{ManifestName, Month, segment_id, sequence_of};
-pub use reader::{FileReader, check_rows};
+pub use ranged::{Part, RemoteFile};
+pub use reader::{FileReader, check_rows, checksum};
+pub use stored::{Root, Stored};
 pub use writer::{FileSet, Written};
 
 use drumlin_proto::Slice;

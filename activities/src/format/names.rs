@@ -4,7 +4,7 @@ use std::fmt;
 
 use drumlin_proto::Table;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub struct Month {
     pub year: i16,
     pub month: i8,
@@ -17,6 +17,12 @@ impl From<jiff::civil::Date> for Month {
 }
 
 impl Month {
+    /// The month that a data file is filed in.
+    pub fn of(path: &str) -> Option<Self> {
+        let mut folders = path.rsplit('/').skip(1).map(|folder| Some(folder.split_once('=')?.1));
+        Some(Self { month: folders.next()??.parse().ok()?, year: folders.next()??.parse().ok()? })
+    }
+
     pub(super) fn folder(self, table: &Table) -> String {
         format!("{}/drumlin_year={:04}/drumlin_month={:02}", table_folder(table), self.year, self.month)
     }

@@ -12,7 +12,7 @@ use super::batch::{self, FamilyRows};
 use crate::rows::Digest;
 
 /// The file's checksum and size.
-pub(super) fn checksum(mut contents: &File) -> Result<(String, u64)> {
+pub fn checksum(mut contents: &File) -> Result<(String, u64)> {
     contents.rewind()?;
     let mut hasher = Xxh3::new();
     let bytes = std::io::copy(&mut BufReader::with_capacity(256 << 10, contents), &mut hasher)?;

@@ -156,6 +156,17 @@ impl Ledger {
         records.map(head).collect()
     }
 
+    /// What has been committed so far, without shutting anybody out. `None` if the segment is not listed.
+    pub async fn entries(&self, db: &mut Db, segment: &str) -> Result<Option<Vec<ChunkEntry>>> {
+        let sql = format!("SELECT chunk, detail FROM {} WHERE {}", self.table, self.rows_of(segment));
+        let rows = self.alone(db, Transaction::Snapshot, &sql).await?;
+        let (heads, entries): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row[0] == HEAD.to_string());
+        heads
+            .first()
+            .map(|_| entries.iter().map(|row| Ok(serde_json::from_str(&row[1])?)).collect())
+            .transpose()
+    }
+
     /// Shuts out earlier attempts, and returns what they committed.
     pub async fn take_over(&self, db: &mut Db, segment: &str, attempt: u32) -> Result<Vec<ChunkEntry>> {
         self.raise_fence(db, segment, attempt.into(), attempt.into()).await?.context(Setback::Fenced)

@@ -213,6 +213,18 @@ pub trait Dialect: Catalog + Vitals {
         db.commit().await
     }
 
+    /// The type for a column that is to hold copies of another's values, in this database.
+    async fn type_of_copy(&self, db: &mut Db, column: &Column, is_key: bool) -> Result<String>;
+
+    fn blob_type(&self) -> &'static str {
+        "blob"
+    }
+
+    /// What follows the column list of a table of copies.
+    fn table_options(&self) -> &'static str {
+        ""
+    }
+
     /// The type of the ledger's long text, and what follows its column list.
     fn ledger_types(&self) -> (&'static str, &'static str) {
         ("text", "")

@@ -2,6 +2,7 @@
 
 mod alter;
 mod catalog;
+mod create;
 mod db;
 mod dialect;
 mod filters;

@@ -1,85 +1,152 @@
 //! Checks a whole archive against its manifests. Needs neither the source nor Temporal.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use drumlin_proto::{Counts, DataFile, FaultKind, Manifest, add_counts};
+use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use serde::Serialize;
 
-use crate::classify;
 use crate::fault::is_damage;
-use crate::format::{Archive, FILES_AT_ONCE, check_rows};
+use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, check_rows};
 use crate::job::Job;
+use crate::{classify, index};
+
+const MANIFESTS_AT_ONCE: usize = 16;
 
 #[derive(Default, Serialize)]
 pub struct Audit {
     pub store: String,
+    /// Every byte was read, and not only each file's size or each table's count.
+    pub full: bool,
     pub files: u64,
     pub rows: u64,
     pub bytes: u64,
     pub tables: Counts,
     /// Segments that a run has yet to settle. Their rows are not counted.
     pub unsettled: u64,
+    /// Rows that are gone from archive tables which a second job takes rows from.
+    pub moved_on: u64,
     pub problems: Vec<String>,
 }
 
-pub async fn audit(job: &Job) -> Result<Audit> {
-    let archive = job.archive().await?;
+pub async fn audit(job: &Job, full: bool) -> Result<Audit> {
+    let archive = &job.archive().await?;
     // Listed first, since a file is published only after its manifest is sealed.
     let published = archive.published().await.context(format!("connection `{}`", job.to()?.name))?;
-    let mut strays: BTreeSet<_> = published.into_iter().collect();
     let mut unsettled = archive.staged_segments().await?;
-    let mut audit = Audit { store: archive.store.location(), ..Audit::default() };
-    for name in archive.live_manifests().await? {
-        let manifest = match archive.existing_manifest(&name).await {
-            Ok(manifest) => manifest,
-            Err(error) => {
-                audit.problems.push(as_problem(error)?);
-                continue;
+    let audit = Audit { store: archive.store.location(), full, ..Audit::default() };
+    let mut auditor = Auditor { job, archive, audit, published, shelved: BTreeMap::new() };
+    // Not read ahead: a request that nobody polls could keep a database's one connection.
+    for names in archive.live_manifests().await?.chunks(MANIFESTS_AT_ONCE) {
+        for stored in join_all(names.iter().map(|name| Stored::open(archive, name))).await {
+            match stored {
+                Ok(stored) => {
+                    auditor.add(&stored, unsettled.remove(&stored.manifest.sealed_by).is_some()).await?
+                }
+                Err(error) => auditor.audit.problems.push(as_problem(error)?),
             }
-        };
-        let is_settling = unsettled.remove(&manifest.sealed_by).is_some();
-        let superseded = manifest.removes.iter().filter(|_| is_settling);
-        manifest
-            .files
-            .iter()
-            .map(|file| &file.path)
-            .chain(superseded)
-            .for_each(|path| drop(strays.take(path)));
-        audit.add(&archive, &manifest).await?;
+        }
+    }
+    let Auditor { mut audit, published, shelved, .. } = auditor;
+    for problem in if full { index::problems(archive).await? } else { Vec::new() } {
+        audit.problems.push(as_problem(problem)?);
     }
     audit.unsettled = unsettled.into_values().filter(|deleting| *deleting).count() as u64;
-    audit.problems.extend(strays.into_iter().map(|path| format!("{}/{path} is in no manifest", audit.store)));
+    audit
+        .problems
+        .extend(published.into_keys().map(|path| format!("{}/{path} is in no manifest", audit.store)));
+    for (place, counts) in shelved {
+        for (segment, rows) in counts {
+            // Unless it has been sealed since the listing.
+            if archive.intact_manifest(&ManifestName::sealed_by(&segment, "")).await?.is_none() {
+                let address = &archive.store.address;
+                audit.problems.push(format!(
+                    "{address}: {place} has {rows} rows of segment {segment}, which is in no manifest"
+                ));
+            }
+        }
+    }
     Ok(audit)
 }
 
-impl Audit {
-    async fn add(&mut self, archive: &Archive, manifest: &Manifest) -> Result<()> {
-        let tables = &manifest.tree.as_ref().context("a manifest has a tree")?.tables;
+struct Auditor<'a> {
+    job: &'a Job,
+    archive: &'a Archive,
+    audit: Audit,
+    /// The files that no manifest has named yet, with their sizes.
+    published: BTreeMap<String, u64>,
+    /// The same for rows on a shelf: by table or collection, and by segment.
+    shelved: BTreeMap<String, Counts>,
+}
+
+impl Auditor<'_> {
+    async fn add(&mut self, stored: &Stored<'_>, is_settling: bool) -> Result<()> {
+        let Manifest { files, removes, .. } = &stored.manifest;
+        let (tables, mut to_read) = (&stored.tree().tables, files.clone());
+        if stored.is_shelved() {
+            // One that is being published is read back by its own run.
+            let is_whole = self.count_shelved(stored, is_settling).await?;
+            to_read.retain(|_| self.audit.full && is_whole && !is_settling);
+        } else {
+            for path in removes.iter().filter(|_| is_settling) {
+                self.published.remove(path);
+            }
+            // A file that is not as listed is read, to say what is wrong with it.
+            to_read.retain(|file| self.published.remove(&file.path) != Some(file.bytes) || self.audit.full);
+        }
         let check = |file: DataFile| async move {
-            let contents = match archive.fetch_published(&file).await {
+            let contents = match stored.fetch(&file).await {
                 // Sealed, and about to be published.
                 Err(error) if is_damage(&error) => {
-                    archive.fetch_staged(&manifest.sealed_by, &file).await.or(Err(error))
+                    stored.archive.fetch_staged(&stored.manifest.sealed_by, &file).await.or(Err(error))
                 }
                 contents => contents,
             };
             let checked = async { check_rows(contents?, &file, tables).await };
             checked.await.err().map(as_problem).transpose()
         };
-        let problems: Vec<_> =
-            stream::iter(manifest.files.clone()).map(check).buffered(FILES_AT_ONCE).try_collect().await?;
-        self.problems.extend(problems.into_iter().flatten());
-        for file in &manifest.files {
-            (self.files, self.rows, self.bytes) =
-                (self.files + 1, self.rows + file.rows, self.bytes + file.bytes);
-            add_counts(
-                &mut self.tables,
-                tables.get(file.table as usize).map(|table| (table.label.clone(), file.rows)),
-            );
+        let problems: Vec<_> = stream::iter(to_read).map(check).buffered(FILES_AT_ONCE).try_collect().await?;
+        let audit = &mut self.audit;
+        audit.problems.extend(problems.into_iter().flatten().dedup());
+        for file in files {
+            audit.rows += file.rows;
+            add_counts(&mut audit.tables, [(tables[file.table as usize].label.clone(), file.rows)]);
+            if !stored.is_shelved() {
+                (audit.files, audit.bytes) = (audit.files + 1, audit.bytes + file.bytes);
+            }
         }
         Ok(())
+    }
+
+    /// Whether each table or collection has as many rows of the segment as its manifest says.
+    async fn count_shelved(&mut self, stored: &Stored<'_>, is_settling: bool) -> Result<bool> {
+        let Some(shelf) = &self.archive.shelf else { return Ok(true) };
+        let (places, segment) = (shelf.places(&stored.manifest), &stored.segment);
+        let mut expected = Counts::from_iter(places.iter().map(|place| (place.clone(), 0)));
+        add_counts(
+            &mut expected,
+            stored.manifest.files.iter().map(|file| (places[file.table as usize].clone(), file.rows)),
+        );
+        let mut is_whole = true;
+        for (place, rows) in expected {
+            if !self.shelved.contains_key(&place) {
+                self.shelved.insert(place.clone(), shelf.count(&place).await?);
+            }
+            let found = self.shelved.get_mut(&place).and_then(|counts| counts.remove(segment)).unwrap_or(0);
+            is_whole &= found == rows;
+            if found < rows && self.job.policy.archiving.is_drained && !is_settling {
+                self.audit.moved_on += rows - found;
+            } else if found != rows && !is_settling {
+                let address = &self.archive.store.address;
+                self.audit.problems.push(format!(
+                    "{address}: {place} has {found} rows of segment {segment}, and not {rows}"
+                ));
+            }
+        }
+        Ok(is_whole)
     }
 }
 

@@ -48,7 +48,7 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
     // One chunk is encoded while the next is read.
     let (started, mut rows, mut bytes) = (Instant::now(), 0, 0);
     let mut leaving = 0;
-    let packer = Packer::new(target.clone());
+    let packer = Packer::new(target.clone(), site.archive.shelf.is_none());
     let mut packing = spawn_blocking(move || anyhow::Ok(packer));
     loop {
         attempt.wait_until_well(Some(&mut site.db)).await?;
@@ -76,6 +76,8 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
     let manifest = Manifest {
         format_version: FORMAT_VERSION,
         job: attempt.job.name.clone(),
+        collection: attempt.job.collection()?,
+        copied_as_of: attempt.job.copied_as_of(attempt.as_of()?),
         condition: target.selection.matches.replace("\n)", ")"),
         tree: Some(Tree { dangling: reader.dangling.hashes.into_iter().collect(), ..target.tree.clone() }),
         range: Some(KeyRange { after: range.after, through: copied.through.clone() }),
@@ -96,7 +98,7 @@ impl Site<'_> {
         let (written, pages, families) = spawn_blocking(move || packer.finish()).await??;
         let source = check_owner(self.job, &mut self.db, &self.archive).await?;
         self.check_ledger(sequence_so_far).await?;
-        let head = SegmentHead { store: self.archive.store.address.to_string(), ..SegmentHead::default() };
+        let head = SegmentHead { store: self.archive.store.address.clone(), ..SegmentHead::default() };
         let (id, sequence) = self.ledger.open(&mut self.db, &head).await?;
         let manifest = draft.manifest.get_or_insert_default();
         (manifest.source, manifest.families, draft.pages) = (Some(source), families, pages);
@@ -153,10 +155,13 @@ impl<'a> Reader<'a> {
             let window = self.cursor.window(db, self.target).await?;
             let undated =
                 if self.may_be_undated { self.target.count_undated(db, &window.range).await? } else { 0 };
-            let Some(families) = self.gather(db, &window.range, window.rows == 1).await? else {
+            let Some(mut families) = self.gather(db, &window.range, window.rows == 1).await? else {
                 self.cursor.back_off();
                 continue;
             };
+            if !self.job.collection()?.is_empty() {
+                families.hold_rows_over(crate::shelf::MOST_ROW_BYTES);
+            }
             self.dangling.take(db, self.target, &families).await?;
             db.rollback().await;
             self.cursor.advance(&window, weight(families.rows(), families.bytes()));

@@ -41,6 +41,12 @@ pub async fn delete(attempt: &Attempt<'_>, segment: &Segment) -> Result<()> {
     archive.mark_deleting(&segment.id, &manifest).await?;
     failpoint::hit("delete.marked").await?;
 
+    if !manifest.copied_as_of.is_empty() {
+        // Nothing leaves, so one entry can say that the archive is to keep every row.
+        let Some(all) = pending.next_gap() else { return Ok(()) };
+        let started = entries.begin(&mut db).await?;
+        return entries.commit(&mut db, started, all, slices_of(&draft.pages, |_| true), Counts::new()).await;
+    }
     let tree = manifest.tree.context("a manifest has a tree")?;
     let selection = Selection::new(db.dialect, job, tree.root(), attempt.as_of()?)?;
     let target = Target::new(db.dialect, tree, selection);

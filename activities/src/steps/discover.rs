@@ -4,14 +4,17 @@ use anyhow::Result;
 use drumlin_proto::{Action, Discovery, Tally};
 
 use super::identity::identity;
-use super::{Attempt, Site};
-use crate::failpoint;
+use super::{Attempt, into};
+use crate::{failpoint, index};
 
 /// Runs the plan's checks, freezes the upper keys, and settles whatever an earlier run left open.
 pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
     let mut site = attempt.confirmed_site().await?;
+    if attempt.copies() {
+        return into::discover(attempt, site).await;
+    }
     let plan = match attempt.run.action() {
-        Action::Restore => site.plan_restore().await?,
+        Action::Restore => site.plan_restore(&attempt.scope()).await?,
         _ => site.plan_archive(attempt.as_of()?).await?,
     };
     plan.findings.ensure_safe()?;
@@ -36,11 +39,15 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
 
 /// Settles the segments of attempts that were cut short, and lets other runs at the tables.
 pub async fn release(attempt: &Attempt<'_>) -> Result<Tally> {
-    let mut site = Site::open(attempt.job).await?;
+    let mut site = attempt.site().await?;
     if !site.ledger.exists(&mut site.db).await? {
         return Ok(Tally::default());
     }
+    if attempt.copies() {
+        return into::release(attempt, site).await;
+    }
     let recovered = site.recover().await?;
+    index::update(&mut site).await?;
     attempt.lease(&site.ledger, []).give_up(&mut site.db).await?;
     Ok(recovered)
 }

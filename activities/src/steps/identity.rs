@@ -99,7 +99,7 @@ pub async fn adopt_source(job: &Job) -> Result<SourceIdentity> {
     let heads = site.ledger.heads(&mut site.db).await?;
     for head in &heads {
         site.ledger.close(&mut site.db, &head.segment).await?;
-        let is_here = head.detail.store == site.archive.store.address.to_string();
+        let is_here = head.detail.store == site.archive.store.address;
         let can_settle = is_here && (!head.detail.restores.is_empty() || staged.contains_key(&head.segment));
         if !can_settle {
             site.ledger.prune(&mut site.db, &head.segment).await?;

@@ -1,12 +1,15 @@
 //! The steps of a run, and the commands that need no run.
 
 pub mod audit;
+mod choice;
 mod chunks;
 pub mod conditions;
 pub mod copy;
 pub mod delete;
 pub mod discover;
 pub mod identity;
+mod into;
+mod keeping;
 mod pack;
 pub mod plan;
 mod plan_trees;
@@ -25,7 +28,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{Action, FaultKind, Pulse, Run, Table};
+use drumlin_proto::{Action, FaultKind, Pulse, Run, Scope, Table};
 use jiff::Timestamp;
 
 use crate::format::Archive;
@@ -33,7 +36,6 @@ use crate::job::{Job, differences};
 use crate::ledger::{Lease, Ledger};
 use crate::pacing::{DailyWindow, Rate};
 use crate::sql::{Budget, Db, Source, Transaction};
-use crate::store::StoreAddress;
 
 /// A job's two ends, open.
 pub struct Site<'a> {
@@ -60,10 +62,6 @@ pub async fn open_source(job: &Job) -> Result<(Db, Ledger)> {
 }
 
 impl Job {
-    pub(crate) async fn archive(&self) -> Result<Archive> {
-        Archive::open(&StoreAddress::resolve(self.to()?)?, &self.name).await
-    }
-
     pub(crate) fn family_cap(&self) -> Budget {
         Budget { rows: self.max_family_rows, bytes: self.max_family_bytes }
     }
@@ -92,7 +90,20 @@ pub struct Attempt<'a> {
 impl Attempt<'_> {
     async fn confirmed_site(&self) -> Result<Site<'_>> {
         self.ensure_confirmed()?;
-        Site::open(self.job).await
+        self.site().await
+    }
+
+    async fn site(&self) -> Result<Site<'_>> {
+        Site::open_for(self.job, &self.scope()).await
+    }
+
+    fn scope(&self) -> Scope {
+        self.run.scope.clone().unwrap_or_default()
+    }
+
+    /// It restores into another database.
+    fn copies(&self) -> bool {
+        !self.scope().into.is_empty()
     }
 
     /// Fails unless the job is still the one that the run was confirmed with.

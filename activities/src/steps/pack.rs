@@ -19,6 +19,8 @@ const SCANNED_A_ROW: u64 = 16;
 pub(super) struct Packer {
     target: Arc<Target>,
     files: FileSet,
+    /// A shelf has no folders, and takes one file for each table.
+    by_month: bool,
     pages: Vec<Page>,
     families: u64,
     /// The page being filled: for each of its files, the slice and its hashes.
@@ -27,8 +29,9 @@ pub(super) struct Packer {
 }
 
 impl Packer {
-    pub fn new(target: Arc<Target>) -> Self {
+    pub fn new(target: Arc<Target>, by_month: bool) -> Self {
         Self {
+            by_month,
             files: FileSet::new(target.tree.tables.clone()),
             target,
             pages: Vec::new(),
@@ -73,7 +76,9 @@ impl Packer {
 
     fn add(&mut self, families: &Families, family: &Family) -> Result<()> {
         let members = families.members(family);
-        let month = self.target.selection.month_of(families.row(&members[0]));
+        let selection = &self.target.selection;
+        let month =
+            if self.by_month { selection.month_of(families.row(&members[0])) } else { selection.run_month };
         for member in members {
             let file = self.files.file_for(member.table, month);
             let row = self.target.shapes[member.table].archived(families.row(member));

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{FaultKind, Stretch};
+use drumlin_proto::{FaultKind, Scope, Stretch};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Site;
+use super::choice::Choice;
 use super::identity::check_owner;
 use crate::classify;
 use crate::job::Job;
@@ -68,6 +69,17 @@ impl Plan {
         tables.filter(|table| table.estimated.is_some()).map(|table| table.table.clone()).unique().collect()
     }
 
+    /// `sizes` are the rows and bytes of each table.
+    pub(super) fn add_restored(&mut self, sizes: BTreeMap<String, (u64, u64)>) {
+        self.findings.warnings.extend(sizes.is_empty().then(|| "the archive has no such rows".to_owned()));
+        let tables = sizes.into_iter().map(|(table, size)| TablePlan {
+            table,
+            estimated: Some(size),
+            ..TablePlan::default()
+        });
+        self.add(RootPlan { tables: tables.collect(), ..RootPlan::default() });
+    }
+
     /// A plan that has looked at the source's server and ledger. Also returns whether the ledger exists.
     pub(crate) async fn of_source(db: &mut Db, ledger: &Ledger) -> Result<(Self, bool)> {
         let (source, name) = (db.source.address.clone(), db.dialect.qualified(&ledger.name));
@@ -90,31 +102,23 @@ pub async fn plan_archive(job: &Job, as_of: Timestamp) -> Result<Plan> {
     Site::open(job).await?.plan_archive(as_of).await
 }
 
-pub async fn plan_restore(job: &Job) -> Result<Plan> {
-    Site::open(job).await?.plan_restore().await
+pub async fn plan_restore(job: &Job, scope: &Scope) -> Result<Plan> {
+    let mut site = Site::open_for(job, scope).await?;
+    if scope.into.is_empty() { site.plan_restore(scope).await } else { site.plan_copy(scope).await }
 }
 
 impl Site<'_> {
     pub(super) async fn plan_archive(&mut self, as_of: Timestamp) -> Result<Plan> {
         let mut plan = self.plan_ends().await?;
         plan.add_trees(&mut self.db, self.job, as_of).await?;
+        self.check_keeping(as_of, &mut plan.findings).await?;
         Ok(plan)
     }
 
-    pub(super) async fn plan_restore(&mut self) -> Result<Plan> {
+    pub(super) async fn plan_restore(&mut self, scope: &Scope) -> Result<Plan> {
         let mut plan = self.plan_ends().await?;
-        let mut archived = BTreeMap::<String, (u64, u64)>::new();
-        for name in self.archive.live_manifests().await? {
-            let manifest = self.archive.existing_manifest(&name).await?;
-            let tables = manifest.tree.unwrap_or_default().tables;
-            for file in manifest.files {
-                let table = tables
-                    .get(file.table as usize)
-                    .context("a manifest names a table that it does not describe")?;
-                let (rows, bytes) = archived.entry(table.label.clone()).or_default();
-                (*rows, *bytes) = (*rows + file.rows, *bytes + file.row_bytes);
-            }
-        }
+        let archived = Choice::new(self.job, scope)?.estimate(&self.archive).await?;
+        self.check_restoring(&mut plan.findings).await?;
         let db = &mut self.db;
         db.begin(Transaction::Snapshot).await?;
         let mut names = Names::load(db).await?;
@@ -132,12 +136,7 @@ impl Site<'_> {
             plan.findings.warnings.extend(triggers.into_iter().map(warning));
         }
         db.commit().await?;
-        let tables = archived.into_iter().map(|(table, size)| TablePlan {
-            table,
-            estimated: Some(size),
-            ..TablePlan::default()
-        });
-        plan.add(RootPlan { tables: tables.collect(), ..RootPlan::default() });
+        plan.add_restored(archived);
         Ok(plan)
     }
 

@@ -53,7 +53,8 @@ impl Plan {
             Target::new(db.dialect, tree.clone(), Selection::new(db.dialect, &as_it_is, root, as_of)?);
 
         let mut obstacles = Findings::default();
-        let leaving = tree.tables.iter().map(|table| (table.name(), Purpose::Archive));
+        let purpose = if job.policy.archiving.copies_only { Purpose::Read } else { Purpose::Archive };
+        let leaving = tree.tables.iter().map(|table| (table.name(), purpose));
         let unlinked = tree.relations.iter().filter(|relation| relation.unlink);
         let needs = leaving
             .chain(tree.holders.iter().map(|table| (table.name(), Purpose::Read)))

@@ -53,10 +53,6 @@ impl Destination {
         Ok(Self { tree, groups, unchecked, triggered })
     }
 
-    pub fn tables(&self) -> usize {
-        self.tree.tables.len()
-    }
-
     /// Never overwrites a row. Fails with [`Setback::Conflict`] if any row cannot be put back as it was.
     pub async fn insert_exactly(&self, db: &mut Db, rows: &[Rows]) -> Result<()> {
         let tables = &self.tree.tables;

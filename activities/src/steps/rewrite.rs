@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{DataFile, FaultKind, Table};
+use drumlin_proto::{DataFile, FamilyRange, FaultKind, Table};
 
 use crate::fault::is_damage;
 use crate::format::{Archive, FileReader, FileSet, check_rows};
@@ -37,4 +37,26 @@ pub(super) async fn rewrite(
         Err(error) if is_damage(&error) => Err(FaultKind::Transient.because(error.to_string()).into()),
         contents => check_rows(contents?, &new, tables).await.map(|()| new),
     }
+}
+
+/// The families of the rows marked in `marked`.
+pub(super) fn families_at(
+    contents: File,
+    file: &DataFile,
+    tables: &[Table],
+    marked: &[bool],
+) -> Result<Vec<FamilyRange>> {
+    let (mut reader, mut marked) = (FileReader::open(contents, file, tables)?, marked.iter());
+    let mut ranges = Vec::<FamilyRange>::new();
+    while let Some(read) = reader.next_rows()? {
+        for family in
+            read.families.iter().filter(|_| marked.next() == Some(&true)).map(|family| *family as u64)
+        {
+            match ranges.last_mut() {
+                Some(last) if family <= last.end => last.end = family + 1,
+                _ => ranges.push(FamilyRange { first: family, end: family + 1 }),
+            }
+        }
+    }
+    Ok(ranges)
 }

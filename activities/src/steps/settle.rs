@@ -9,17 +9,21 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::identity::{check_owner, needs_approval};
-use super::rewrite::rewrite;
-use super::{Attempt, Site};
-use crate::failpoint;
+use super::rewrite::{families_at, rewrite};
+use super::{Attempt, Site, into};
 use crate::fault::is_damage;
-use crate::format::{Archive, FILES_AT_ONCE, ManifestName, places};
+use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, places};
 use crate::ledger::{Head, Pending};
-use crate::store::StoreAddress;
+use crate::{failpoint, index, shelf};
+
+const UNKNOWN_ROW: &str = "the ledger names a row that its segment lacks";
 
 /// Works whether or not the job has changed since: the ledger says where the segment's files are.
 pub async fn settle(attempt: &Attempt<'_>, segment: &Segment) -> Result<Outcome> {
-    let mut site = Site::open(attempt.job).await?;
+    let mut site = attempt.site().await?;
+    if attempt.copies() {
+        return into::settle(site, segment).await;
+    }
     let outcome =
         match site.ledger.heads(&mut site.db).await?.into_iter().find(|head| head.segment == segment.id) {
             Some(head) => site.settle_listed(&head).await?,
@@ -28,6 +32,7 @@ pub async fn settle(attempt: &Attempt<'_>, segment: &Segment) -> Result<Outcome>
                 site.settle_unlisted(&segment.id, &name).await?
             }
         };
+    index::update_if_possible(&mut site).await;
     failpoint::hit("settle.done").await?;
     Ok(outcome)
 }
@@ -53,9 +58,9 @@ impl Site<'_> {
     }
 
     async fn settle_listed(&mut self, head: &Head) -> Result<Outcome> {
-        let address =
-            StoreAddress::parse(&head.detail.store).context("the ledger names no store for a segment")?;
-        let archive = Archive::open(&address, &self.job.name).await?;
+        let is_here = head.detail.store == self.archive.store.address;
+        let elsewhere = if is_here { None } else { Some(self.job.archive_at(&head.detail.store).await?) };
+        let archive = elsewhere.unwrap_or_else(|| self.archive.clone());
         let (segment, restores) = (&head.segment, &head.detail.restores);
         check_owner(self.job, &mut self.db, &archive).await?;
         let name = ManifestName::sealed_by(segment, restores);
@@ -110,32 +115,19 @@ async fn seal(
         Some(restored) => archive.existing_manifest(restored).await?,
         None => archive.deleting(segment).await?,
     };
-    let tables = manifest.tree.clone().unwrap_or_default().tables;
+    let stored = Stored::new(archive, &name.segment, manifest.clone())?;
+    let tables = &stored.tree().tables;
+    let mut outcome = outcome_of(&manifest, entries)?;
     let mut moved: Vec<_> = manifest.files.iter().map(|file| vec![false; file.rows as usize]).collect();
-    let mut tally = Tally::default();
-    for entry in entries {
-        for (file, row) in places(&entry.moved) {
-            *moved
-                .get_mut(file as usize)
-                .and_then(|rows| rows.get_mut(row as usize))
-                .context("the ledger names a row that its segment lacks")? = true;
-        }
-        tally.add(Tally {
-            stayed: entry.stayed.clone(),
-            longest_transaction_ms: entry.milliseconds,
-            ..Tally::default()
-        });
+    for (file, row) in entries.iter().flat_map(|entry| places(&entry.moved)) {
+        *moved[file as usize].get_mut(row as usize).context(UNKNOWN_ROW)? = true;
     }
 
     manifest.removes.clear();
     for (file, moved) in std::mem::take(&mut manifest.files).into_iter().zip(moved) {
-        add_counts(
-            &mut tally.rows,
-            [(
-                tables[file.table as usize].label.clone(),
-                moved.iter().filter(|moved| **moved).count() as u64,
-            )],
-        );
+        if stored.is_shelved() && file.table == 0 {
+            manifest.restored.extend(families_at(stored.fetch(&file).await?, &file, tables, &moved)?);
+        }
         let kept: Vec<_> = moved.into_iter().map(|moved| moved != restored.is_some()).collect();
         if !kept.contains(&false) {
             manifest.files.push(file);
@@ -143,20 +135,40 @@ async fn seal(
         }
         if kept.contains(&true) {
             let contents = if restored.is_some() {
-                archive.fetch_published(&file).await?
+                stored.fetch(&file).await?
             } else {
                 archive.fetch_staged(segment, &file).await?
             };
-            manifest.files.push(rewrite(archive, segment, contents, &file, &tables, kept).await?);
+            manifest.files.push(rewrite(archive, segment, contents, &file, tables, kept).await?);
         }
-        manifest.removes.extend(restored.is_some().then_some(file.path));
+        manifest.removes.extend((restored.is_some() && !stored.is_shelved()).then_some(file.path));
     }
-    if restored.is_none() {
+    if let Some(tally) = outcome.tally.as_mut().filter(|_| restored.is_none()) {
         tally.row_bytes = manifest.files.iter().map(|file| file.row_bytes).sum();
         tally.file_bytes = manifest.files.iter().map(|file| file.bytes).sum();
     }
-    let complete = Pending::new(entries, entries[0].total).next_gap().is_none();
-    archive.seal(name, &signed(manifest, segment, Outcome { tally: Some(tally), complete })).await
+    archive.seal(name, &signed(manifest, segment, outcome)).await
+}
+
+/// What the chunks of a segment did, by the files of the manifest that they went through.
+pub(super) fn outcome_of(manifest: &Manifest, entries: &[ChunkEntry]) -> Result<Outcome> {
+    let (tables, mut tally) =
+        (&manifest.tree.as_ref().context("a manifest has a tree")?.tables, Tally::default());
+    for entry in entries {
+        for slice in &entry.moved {
+            let table =
+                manifest.files.get(slice.file as usize).and_then(|file| tables.get(file.table as usize));
+            add_counts(&mut tally.rows, [(table.context(UNKNOWN_ROW)?.label.clone(), slice.rows)]);
+        }
+        tally.add(Tally {
+            stayed: entry.stayed.clone(),
+            longest_transaction_ms: entry.milliseconds,
+            ..Tally::default()
+        });
+    }
+    let complete =
+        entries.first().is_some_and(|entry| Pending::new(entries, entry.total).next_gap().is_none());
+    Ok(Outcome { tally: Some(tally), complete })
 }
 
 /// Keeps every row that a segment copied, for when nobody knows which of them left the source.
@@ -182,7 +194,11 @@ async fn finish(
     sealed: Option<Manifest>,
 ) -> Result<Outcome> {
     let manifest = sealed.filter(|manifest| manifest.sealed_by == segment).unwrap_or_default();
-    if !manifest.files.is_empty() && archive.manifest(&name.next()).await?.is_none() {
+    if let Some(shelf) = &archive.shelf {
+        if manifest.sealed_by == segment {
+            shelf::publish(&**shelf, &Stored::new(archive, &name.segment, manifest.clone())?).await?;
+        }
+    } else if !manifest.files.is_empty() && archive.manifest(&name.next()).await?.is_none() {
         let own = manifest
             .files
             .into_iter()

@@ -7,8 +7,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::Attempt;
 use super::pack::hashes;
 use crate::failpoint;
-use crate::format::{FILES_AT_ONCE, check_rows, places};
+use crate::format::{FILES_AT_ONCE, Stored, check_rows, places};
 use crate::rows::Digest;
+use crate::shelf::rehearse;
 
 pub async fn verify(attempt: &Attempt<'_>, segment: &Segment) -> Result<()> {
     let archive = attempt.job.archive().await?;
@@ -33,10 +34,17 @@ pub async fn verify(attempt: &Attempt<'_>, segment: &Segment) -> Result<()> {
             .into());
     }
 
-    let (archive, tables) = (&archive, &manifest.tree.unwrap_or_default().tables);
+    let (archive, tables) = (&archive, &manifest.tree.clone().unwrap_or_default().tables);
     let check = |file: DataFile| async move {
         check_rows(archive.fetch_staged(&segment.id, &file).await?, &file, tables).await
     };
-    stream::iter(manifest.files).map(check).buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
+    stream::iter(manifest.files.clone())
+        .map(check)
+        .buffer_unordered(FILES_AT_ONCE)
+        .try_collect::<()>()
+        .await?;
+    if let Some(shelf) = &archive.shelf {
+        rehearse(&**shelf, &Stored::new(archive, &segment.id, manifest)?).await?;
+    }
     failpoint::hit("verify.done").await
 }

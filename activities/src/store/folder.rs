@@ -1,11 +1,14 @@
 //! A local folder whose writes survive a power cut.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use async_trait::async_trait;
+use bytes::Bytes;
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
@@ -44,17 +47,28 @@ impl Backend for Folder {
         Ok(unless(ErrorKind::NotFound, File::open(self.root.join(key)))?)
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+    async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>> {
+        let Some(mut file) = self.get(key).await? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        file.seek(SeekFrom::Start(range.start))?;
+        file.take(range.end - range.start).read_to_end(&mut bytes)?;
+        Ok(Some(bytes.into()))
+    }
+
+    async fn list(&self, folder: &str, after: &str) -> Result<BTreeMap<String, u64>> {
         let (with_partials, folder) = (folder.contains("/staging/"), self.root.join(folder));
+        let after = after.to_owned();
         let list = move || {
-            let mut keys = Vec::new();
+            let mut keys = BTreeMap::new();
             for entry in WalkDir::new(&folder).follow_links(true) {
                 let Some(entry) = unless(ErrorKind::NotFound, entry.map_err(io::Error::from))? else {
                     continue;
                 };
                 let partial = entry.file_name().to_string_lossy().starts_with(PARTIAL);
-                if entry.file_type().is_file() && (with_partials || !partial) {
-                    keys.push(entry.path().strip_prefix(&folder)?.to_string_lossy().into_owned());
+                let key = entry.path().strip_prefix(&folder)?.to_string_lossy().into_owned();
+                if entry.file_type().is_file() && (with_partials || !partial) && key > after {
+                    let found = unless(ErrorKind::NotFound, fs::metadata(entry.path()))?;
+                    keys.extend(found.map(|file| (key, file.len())));
                 }
             }
             Ok(keys)

@@ -3,15 +3,20 @@
 mod folder;
 mod s3;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
+use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use drumlin_proto::FaultKind;
+use bytes::Bytes;
+use drumlin_proto::{Fault, FaultKind};
 use futures::future::BoxFuture;
 
 use crate::connection::Connection;
@@ -21,14 +26,23 @@ const TRIES: u32 = 3;
 
 /// Keys are relative to one job's folder. Whatever a call has acknowledged survives a crash.
 #[async_trait]
-trait Backend: Send + Sync {
+pub trait Backend: Send + Sync {
     /// Stores all of `contents` or nothing. Returns false, and changes nothing, if the key exists.
     async fn create(&self, key: &str, contents: File) -> Result<bool>;
     async fn get(&self, key: &str) -> Result<Option<File>>;
-    /// Every key below `folder`, without that prefix.
-    async fn list(&self, folder: &str) -> Result<Vec<String>>;
+    /// Gives less than was asked for if the object is shorter.
+    async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>>;
+    /// Every key below `folder` that sorts above `after`, without that prefix, and its object's size.
+    async fn list(&self, folder: &str, after: &str) -> Result<BTreeMap<String, u64>>;
     /// Does nothing if `from` does not exist nor, unless told to `replace` it, if `to` does.
-    async fn copy(&self, from: &str, to: &str, replace: bool) -> Result<()>;
+    async fn copy(&self, from: &str, to: &str, replace: bool) -> Result<()> {
+        let Some(mut contents) = self.get(from).await? else { return Ok(()) };
+        if replace {
+            self.remove(to).await?;
+        }
+        contents.rewind()?;
+        self.create(to, contents).await.map(drop)
+    }
     /// Does nothing if the key does not exist.
     async fn remove(&self, key: &str) -> Result<()>;
 }
@@ -52,7 +66,9 @@ impl StoreAddress {
                 Ok(Self::Folder(std::path::absolute(connection.base.join(path))?.components().collect()))
             }
             Some(address) => Ok(address),
-            None => Err(connection.wrong("is not a store; `to` takes s3://bucket/prefix or a folder").into()),
+            None => Err(connection
+                .wrong("is not a store; `to` takes s3://bucket/prefix, a folder, a database or MongoDB")
+                .into()),
         }
     }
 
@@ -83,25 +99,49 @@ impl fmt::Display for StoreAddress {
     }
 }
 
+/// How S3 is to keep a job's objects.
+#[derive(Clone, Default)]
+pub struct Storage {
+    pub kms_key: Option<String>,
+    /// Of published files. All else is small, or is soon removed.
+    pub class: Option<String>,
+}
+
+#[derive(Clone)]
 pub struct Store {
-    backend: Box<dyn Backend>,
-    pub address: StoreAddress,
+    backend: Arc<dyn Backend>,
+    /// Without credentials.
+    pub address: String,
     job: String,
+    requests: Arc<AtomicU64>,
 }
 
 impl Store {
-    pub async fn open(address: &StoreAddress, job: &str) -> Result<Self> {
-        let backend: Box<dyn Backend> = match address {
+    pub fn new(backend: Arc<dyn Backend>, address: String, job: &str) -> Self {
+        Self { backend, address, job: job.to_owned(), requests: Arc::default() }
+    }
+
+    pub async fn open(address: &StoreAddress, job: &str, storage: &Storage) -> Self {
+        let backend: Arc<dyn Backend> = match address {
             StoreAddress::S3 { bucket, prefix } => {
-                Box::new(s3::S3::open(bucket, &format!("{prefix}/{job}/")[1..]).await)
+                Arc::new(s3::S3::open(bucket, &format!("{prefix}/{job}/")[1..], storage.clone()).await)
             }
-            StoreAddress::Folder(path) => Box::new(folder::Folder::new(path.join(job))),
+            StoreAddress::Folder(path) => Arc::new(folder::Folder::new(path.join(job))),
         };
-        Ok(Self { backend, address: address.clone(), job: job.to_owned() })
+        Self::new(backend, address.to_string(), job)
     }
 
     pub fn location(&self) -> String {
         format!("{}/{}", self.address, self.job)
+    }
+
+    pub fn damaged(&self, key: &str, how: &str) -> Fault {
+        FaultKind::Damaged.because(format!("{}/{key} {how}", self.location()))
+    }
+
+    /// How many calls have been made since it was opened.
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Ordering::Relaxed)
     }
 
     /// False may also mean that an earlier try of this very call got through.
@@ -132,11 +172,23 @@ impl Store {
         Ok(Some(bytes))
     }
 
+    pub async fn read_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>> {
+        match self.call("store.got", key, || self.backend.get_range(key, range.clone())).await? {
+            Some(bytes) if bytes.len() as u64 != range.end - range.start => {
+                Err(self.damaged(key, "is shorter than it was written").into())
+            }
+            bytes => Ok(bytes),
+        }
+    }
+
     /// In order.
     pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let mut keys = self.call("store.listed", folder, || self.backend.list(folder)).await?;
-        keys.sort();
-        Ok(keys)
+        Ok(self.sizes(folder, "").await?.into_keys().collect())
+    }
+
+    /// The size of each object in the folder whose name sorts above `after`.
+    pub async fn sizes(&self, folder: &str, after: &str) -> Result<BTreeMap<String, u64>> {
+        self.call("store.listed", folder, || self.backend.list(folder, after)).await
     }
 
     pub async fn copy(&self, from: &str, to: &str, replace: bool) -> Result<()> {
@@ -161,6 +213,7 @@ impl Store {
         }
         let mut tries = 1;
         loop {
+            self.requests.fetch_add(1, Ordering::Relaxed);
             let result = async { failpoint::hit("store.called").await.map(|()| call())?.await }.await;
             let acknowledged = failpoint::hit(failpoint).await;
             match acknowledged.and(result) {

@@ -1,8 +1,10 @@
 //! S3, and stores that speak its protocol.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,12 +16,14 @@ use aws_sdk_s3::config::retry::RetryConfig;
 use aws_sdk_s3::config::{Builder, RequestChecksumCalculation, ResponseChecksumValidation};
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::primitives::ByteStream;
+use aws_sdk_s3::types::ServerSideEncryption;
+use bytes::Bytes;
 use drumlin_proto::FaultKind;
 use itertools::Itertools;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::OnceCell;
 
-use super::Backend;
+use super::{Backend, Storage};
 use crate::fault::from_store;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -34,15 +38,21 @@ pub struct S3 {
     client: &'static Client,
     bucket: String,
     prefix: String,
+    storage: Storage,
 }
 
 impl S3 {
-    pub async fn open(bucket: &str, prefix: &str) -> Self {
+    pub async fn open(bucket: &str, prefix: &str, storage: Storage) -> Self {
         Self {
             client: CLIENT.get_or_init(client).await,
             bucket: bucket.to_owned(),
             prefix: prefix.to_owned(),
+            storage,
         }
+    }
+
+    fn encryption(&self) -> Option<ServerSideEncryption> {
+        self.storage.kms_key.as_ref().map(|_| ServerSideEncryption::AwsKms)
     }
 
     fn key(&self, key: &str) -> String {
@@ -95,6 +105,9 @@ impl Backend for S3 {
         let body = ByteStream::read_from().file(contents.into()).buffer_size(BUFFER_BYTES).build().await?;
         let request =
             self.client.put_object().bucket(&self.bucket).key(self.key(key)).if_none_match("*").body(body);
+        let request = request
+            .set_server_side_encryption(self.encryption())
+            .set_ssekms_key_id(self.storage.kms_key.clone());
         Ok(send(request.send(), bytes, |status, _| status == Some(412)).await?.is_some())
     }
 
@@ -109,14 +122,27 @@ impl Backend for S3 {
         Ok(Some(contents.into_inner().map_err(|error| error.into_error())?))
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+    async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>> {
+        let request = self.client.get_object().bucket(&self.bucket).key(self.key(key));
+        let request = request.range(format!("bytes={}-{}", range.start, range.end - 1));
+        // 416 says that the object ends before the range begins.
+        let is_absent = |status, code: Option<&str>| no_such_key(status, code) || status == Some(416);
+        let Some(object) = send(request.send(), 0, is_absent).await? else { return Ok(None) };
+        let body = object.body.collect().await;
+        Ok(Some(body.map_err(|_| FaultKind::Transient.because("a download broke off"))?.into_bytes()))
+    }
+
+    async fn list(&self, folder: &str, after: &str) -> Result<BTreeMap<String, u64>> {
         let prefix = self.key(folder);
-        let mut pages =
-            self.client.list_objects_v2().bucket(&self.bucket).prefix(&prefix).into_paginator().send();
-        let mut keys = Vec::new();
+        let request = self.client.list_objects_v2().bucket(&self.bucket).prefix(&prefix);
+        let after = (!after.is_empty()).then(|| format!("{prefix}{after}"));
+        let mut pages = request.set_start_after(after).into_paginator().send();
+        let mut keys = BTreeMap::new();
         while let Some(page) = send(pages.try_next(), 0, |_, _| false).await?.flatten() {
-            let names = page.contents().iter().filter_map(|object| object.key()?.strip_prefix(&prefix));
-            keys.extend(names.filter(|name| !name.is_empty() && !name.ends_with('/')).map(str::to_owned));
+            let objects = page.contents().iter().filter_map(|object| {
+                Some((object.key()?.strip_prefix(&prefix)?.to_owned(), object.size()? as u64))
+            });
+            keys.extend(objects.filter(|(name, _)| !name.is_empty() && !name.ends_with('/')));
         }
         Ok(keys)
     }
@@ -127,7 +153,15 @@ impl Backend for S3 {
         if replace || send(head.send(), 0, no_such_key).await?.is_none() {
             let from =
                 self.key(from).split('/').map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC)).join("/");
-            let request = self.client.copy_object().bucket(&self.bucket).key(self.key(to));
+            let class = self.storage.class.as_deref().filter(|_| !to.starts_with("_drumlin/"));
+            let request = self
+                .client
+                .copy_object()
+                .bucket(&self.bucket)
+                .key(self.key(to))
+                .set_server_side_encryption(self.encryption())
+                .set_ssekms_key_id(self.storage.kms_key.clone())
+                .set_storage_class(class.map(Into::into));
             send(request.copy_source(format!("{}/{from}", self.bucket)).send(), 10 << 20, no_such_key)
                 .await?;
         }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use drumlin_proto::{Action, FaultKind, Relation, Table, TableName, Tree};
 
+use super::exclude::Excluded;
 use super::{Names, catalog_stamp};
 use crate::job::{ChildPolicy, Job};
 use crate::sql::{Db, Facts, Index, Transaction};
@@ -34,6 +35,7 @@ pub struct Forest {
     policies: HashMap<TableName, ChildPolicy>,
     links: Vec<Relation>,
     is_purge: bool,
+    excluded: Excluded,
     facts: HashMap<TableName, Facts>,
 }
 
@@ -47,6 +49,7 @@ impl Forest {
             policies: HashMap::new(),
             links: Vec::new(),
             is_purge: job.action() == Action::Purge,
+            excluded: Excluded::by(job),
             facts: HashMap::new(),
         };
         forest.roots = forest.with_heirs(db, &root).await?;
@@ -131,9 +134,12 @@ impl Forest {
         Ok(())
     }
 
-    async fn tree(&mut self, db: &mut Db, root: &TableName) -> Result<Surveyed> {
+    pub async fn tree(&mut self, db: &mut Db, root: &TableName) -> Result<Surveyed> {
         let mut tree = Tree { engine: db.dialect.engine().into(), ..Tree::default() };
         tree.tables.push(self.describe(db, root).await?.table.clone());
+        if tree.root().record_key().is_empty() {
+            tree.tables[0].known_by = self.root_facts().table.record_key().to_vec();
+        }
         let mut next = 0;
         while let Some(parent) = tree.tables.get(next).map(|table| table.name().clone()) {
             for relation in self.relations_to(db, &parent, root).await? {
@@ -155,6 +161,7 @@ impl Forest {
                 tree.holders.push(self.describe(db, &child).await?.table.clone());
             }
         }
+        self.excluded.take_out_of(&mut tree, *root == self.roots[0])?;
         Ok(Surveyed { tree, facts: self.facts.clone() })
     }
 
@@ -216,15 +223,23 @@ impl Forest {
 
     async fn describe(&mut self, db: &mut Db, name: &TableName) -> Result<&Facts> {
         if !self.facts.contains_key(name) {
-            let mut facts = db.dialect.describe(db, name).await?;
-            facts.table.label = self.names.label(name);
-            if let Some(Index { name, columns, .. }) = key_of(&facts.table, &facts.indexes).cloned() {
-                (facts.table.key_index, facts.table.key) = (name, columns);
-            }
+            let facts = labelled_facts(db, &self.names, name).await?;
             self.facts.insert(name.clone(), facts);
         }
         Ok(&self.facts[name])
     }
+}
+
+/// What the catalog says of a table, with its label and its key.
+pub async fn labelled_facts(db: &mut Db, names: &Names, name: &TableName) -> Result<Facts> {
+    let mut facts = db.dialect.describe(db, name).await?;
+    facts.table.label = names.label(name);
+    if let Some(Index { name, columns, .. }) = key_of(&facts.table, &facts.indexes).cloned() {
+        (facts.table.key_index, facts.table.key) = (name, columns);
+    } else if let Some(index) = facts.indexes.iter().find(|index| index.unique) {
+        facts.table.known_by = index.columns.clone();
+    }
+    Ok(facts)
 }
 
 /// MySQL keeps the names as the foreign key spelled them, and SQLite lets it name what is not there.

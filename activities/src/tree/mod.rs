@@ -3,11 +3,12 @@
 mod build;
 mod checks;
 mod dangling;
+mod exclude;
 mod names;
 mod target;
 
-pub use build::{Forest, Surveyed};
+pub use build::{Forest, Surveyed, labelled_facts};
 pub use checks::{Findings, approved_tree, check_grants, check_tree};
 pub use dangling::{DanglingNotes, UncheckedKey};
 pub use names::Names;
-pub use target::{Group, Target, catalog_stamp, groups};
+pub use target::{Group, Shape, Target, catalog_stamp, groups};

@@ -91,17 +91,13 @@ pub struct Target {
     pub tree: Tree,
     pub shapes: Vec<Shape>,
     pub selection: Selection,
-    /// Each row is reached from one root by one path, and nothing in the tree holds.
     pub is_plain: bool,
 }
 
 impl Target {
     pub fn new(dialect: &'static dyn Dialect, tree: Tree, selection: Selection) -> Self {
         let shapes = tree.tables.iter().map(|table| Shape::new(dialect, table)).collect();
-        let inner =
-            tree.relations.iter().filter(|relation| tree.position(relation.child()).is_some()).collect_vec();
-        let is_plain =
-            inner.len() == tree.tables.len() - 1 && inner.iter().all(|relation| relation.single_parent);
+        let is_plain = tree.is_plain();
         Self { dialect, tree, shapes, selection, is_plain }
     }
 

@@ -1,14 +1,18 @@
 //! What the bytes of a cell mean, for each [`Encoding`](drumlin_proto::Encoding).
 
+mod plain;
 mod spelling;
 mod typed;
 
 use jiff::SignedDuration;
 use jiff::civil::{DateTime, datetime};
 
+pub use plain::{canonical, cells_named, is_named, json, plain, whole};
 pub use spelling::{spell, unspell};
 pub use typed::{Typed, arrow_type, from_typed, to_typed};
 
+/// Any cell may be spelled as this and its bytes in hex.
+pub const HEX: &str = "\\x";
 pub const MICROS_A_DAY: i64 = 86_400_000_000;
 /// PostgreSQL counts from 2000, and Parquet from 1970.
 const DAYS_1970_TO_2000: i64 = 10_957;

@@ -3,10 +3,8 @@
 use drumlin_proto::{Column, Encoding};
 use uuid::Uuid;
 
-use super::{DAYS_1970_TO_2000, Dynamic, MICROS_A_DAY, civil, infinity, integer, unix_micros};
+use super::{DAYS_1970_TO_2000, Dynamic, HEX, MICROS_A_DAY, civil, infinity, integer, unix_micros};
 
-/// Any cell may be spelled as this and its bytes in hex.
-const HEX: &str = "\\x";
 const MICROS_1970_TO_2000: i64 = DAYS_1970_TO_2000 * MICROS_A_DAY;
 
 pub fn spell(column: &Column, cell: &[u8]) -> String {

@@ -91,23 +91,33 @@ fn rows_are_filed_by_the_month_of_their_root() -> Result<()> {
 }
 
 #[test]
-fn verify_names_damaged_and_missing_files() -> Result<()> {
+fn verify_names_missing_changed_and_stray_files() -> Result<()> {
     let database = shop::database(Engine::Sqlite)?;
     let project = shop::project(&database, StoreKind::Folder)?;
     project.run().report()?;
     let archive = project.archive()?;
-    let (damaged, missing) = (&archive.files("orders")[0], &archive.files("notes")[0]);
-    let mut bytes = fs::read(damaged)?;
-    let middle = bytes.len() / 2;
-    bytes[middle] ^= 1;
-    fs::write(damaged, bytes)?;
-    fs::remove_file(missing)?;
+    let [flipped, index, missing, cut] =
+        ["orders", "_drumlin/index", "notes", "audit"].map(|folder| archive.files(folder).remove(0));
+    for file in [&flipped, &index] {
+        let mut bytes = fs::read(file)?;
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+        fs::write(file, bytes)?;
+    }
+    let stray = missing.with_file_name("stray.parquet");
+    fs::rename(&missing, &stray)?;
+    fs::write(&cut, "PAR1")?;
 
-    let Verification { problems, .. } = project.drumlin("verify JOB").exits(3)?.json()?;
-
-    for file in [damaged, missing] {
-        let name = file.strip_prefix(&archive.folder)?.display().to_string();
-        assert!(problems.iter().any(|problem| problem.contains(&name)), "{name} is not in {problems:?}");
+    let quick = vec![&missing, &stray, &cut];
+    for (command, files) in
+        [("verify JOB", quick.clone()), ("verify JOB --full", [quick, vec![&flipped, &index]].concat())]
+    {
+        let Verification { problems, .. } = project.drumlin(command).exits(3)?.json()?;
+        assert_eq!(problems.len(), files.len(), "{problems:?}");
+        for file in files {
+            let name = file.strip_prefix(&archive.folder)?.display().to_string();
+            assert!(problems.iter().any(|problem| problem.contains(&name)), "{name} is not in {problems:?}");
+        }
     }
     Ok(())
 }

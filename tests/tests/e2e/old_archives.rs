@@ -10,7 +10,7 @@ fn format_1_verifies_and_restores(engine: Engine) -> Result<()> {
     let (original, project) = (database.snapshot()?, format::project_with_archive(&database)?);
     database.execute("DELETE FROM details; DELETE FROM samples")?;
 
-    let verified: Verification = project.drumlin("verify JOB").exits(0)?.json()?;
+    let verified: Verification = project.drumlin("verify JOB --full").exits(0)?.json()?;
     project.drumlin("approve JOB source").exits(0)?;
     let restored = project.drumlin("restore JOB --all --yes").report()?;
 

@@ -7,13 +7,17 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use drumlin_tests::Engine;
+use drumlin_tests::{Engine, StoreKind};
 use libtest_mimic::{Arguments, Trial};
 use walkdir::WalkDir;
 
 /// A range such as `100..200`.
 const SEEDS_VARIABLE: &str = "DRUMLIN_TEST_SEEDS";
 const USUAL_SEEDS: &str = "0..3";
+
+/// These scenarios also go to archive tables and to MongoDB. With the variable set, all do.
+const EVERYWHERE: [&str; 1] = ["values::types"];
+const EVERYWHERE_VARIABLE: &str = "DRUMLIN_TEST_EVERY_DESTINATION";
 
 fn main() -> Result<ExitCode> {
     let trials = scenarios()?.into_iter().chain(random_schemas()?).collect();
@@ -37,8 +41,18 @@ fn scenarios() -> Result<Vec<Trial>> {
         let named: Vec<_> =
             parts.map(engine).collect::<Option<_>>().context("a file names an unknown engine")?;
         for engine in if named.is_empty() { Engine::ALL.into() } else { named } {
-            let path = path.clone();
-            trials.push(trial(format!("{name}::{}", engine.name()), move || scenario::run(&path, engine)));
+            let stores = [
+                ("", StoreKind::Folder),
+                ("::tables", StoreKind::Sql(engine)),
+                ("::documents", StoreKind::Mongo),
+            ];
+            let everywhere = EVERYWHERE.contains(&name) || std::env::var_os(EVERYWHERE_VARIABLE).is_some();
+            for (suffix, store) in stores.into_iter().take(if everywhere { 3 } else { 1 }) {
+                let path = path.clone();
+                trials.push(trial(format!("{name}::{}{suffix}", engine.name()), move || {
+                    scenario::run(&path, engine, store)
+                }));
+            }
         }
     }
     Ok(trials)

@@ -64,7 +64,7 @@ struct Obstacle {
     archived: Counts,
 }
 
-pub fn run(path: &Path, engine: Engine) -> Result<()> {
+pub fn run(path: &Path, engine: Engine, store: StoreKind) -> Result<()> {
     let database = Database::new(engine)?;
     let text = std::fs::read_to_string(path)?
         .replace("$datetime", engine.datetime_type())
@@ -78,17 +78,17 @@ pub fn run(path: &Path, engine: Engine) -> Result<()> {
     database.execute(&format!("CREATE TABLE numbers AS SELECT n FROM {}", engine.numbers(NUMBERS)))?;
     database.execute(script)?;
     for (case, number) in header.case.iter().zip(1..) {
-        case.run(&database).with_context(|| format!("case {number} of {}", path.display()))?;
+        case.run(&database, store).with_context(|| format!("case {number} of {}", path.display()))?;
     }
     Ok(())
 }
 
 impl Case {
-    fn run(&self, database: &Database) -> Result<()> {
+    fn run(&self, database: &Database, store: StoreKind) -> Result<()> {
         if !self.given.is_empty() {
             database.execute(&self.given)?;
         }
-        let mut project = Project::new(database, StoreKind::Folder, &self.job_lines())?;
+        let mut project = Project::new(database, store, &self.job_lines())?;
         if let Some(grants) = &self.grants {
             project.set_source(database.account_with(grants)?.as_str());
         }
@@ -110,7 +110,9 @@ impl Case {
         oracle.check_report(&report)?;
         check_stays(&report, &self.stays)?;
         oracle.check_archived(&project)?;
-        read_with_duckdb(&project, &oracle.leaving(), &self.reads)?;
+        if store == StoreKind::Folder {
+            read_with_duckdb(&project, &oracle.leaving(), &self.reads)?;
+        }
         if let Some(obstacle) = &self.obstacle {
             obstacle.check(database, &project, &oracle.leaving())?;
         }

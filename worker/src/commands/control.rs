@@ -30,7 +30,7 @@ pub async fn go_on(
     let temporal = Temporal::connect().await?;
     let mut follower = Follower::new(job, &temporal).await?;
     let open = follower.open_run().await?;
-    ensure_same_job(job, open.progress.action(), &open)?;
+    ensure_same_job(job, (open.progress.action(), &open.progress.scope), &open)?;
     check(&open)?;
     let status = follower.signal(signal).await?;
     let (report, exit) = if follower.is_hosting() {

@@ -2,7 +2,7 @@ use anyhow::Result;
 use drumlin_activities::{
     BackfillPlan, Findings, Job, Plan, plan_archive, plan_backfill, plan_purge, plan_restore,
 };
-use drumlin_proto::Action;
+use drumlin_proto::{Action, Scope};
 use jiff::Timestamp;
 
 use crate::cli::Exit;
@@ -11,7 +11,7 @@ use crate::temporal::{Part, Temporal};
 
 pub async fn plan(job: &Job, sample: u64, output: Output) -> Result<Exit> {
     let action = if sample > 0 { Action::Backfill } else { job.action() };
-    let planning = AnyPlan::make(job, action, Timestamp::now(), sample, false);
+    let planning = AnyPlan::make(job, action, Timestamp::now(), sample, false, None);
     let plan = match Part::turns_of(job)?.filter(|_| sample > 0) {
         Some(api) => Temporal::connect().await?.in_turn_at(&api, planning).await?,
         None => planning.await?,
@@ -35,11 +35,12 @@ impl AnyPlan {
         as_of: Timestamp,
         sample: u64,
         afresh: bool,
+        scope: Option<Scope>,
     ) -> Result<Self> {
         Ok(match action {
             Action::Archive => Self::Rows(plan_archive(job, as_of).await?),
             Action::Purge => Self::Rows(plan_purge(job, as_of).await?),
-            Action::Restore => Self::Rows(plan_restore(job).await?),
+            Action::Restore => Self::Rows(plan_restore(job, &scope.unwrap_or_default()).await?),
             Action::Backfill => Self::Backfill(plan_backfill(job, as_of, sample, afresh).await?),
         })
     }

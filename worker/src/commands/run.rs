@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stdin};
 
 use anyhow::Result;
 use drumlin_activities::{Job, Work, check_store_is_writable, differences};
-use drumlin_proto::{Action, Checkpoint, FaultKind, Run, State};
+use drumlin_proto::{Action, Checkpoint, FaultKind, Run, Scope, State};
 use jiff::Timestamp;
 
 use super::follow::Follower;
@@ -27,6 +27,8 @@ pub struct Options {
     /// Try a backfill on this many rows; the next run goes on from there
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub limit: Option<u64>,
+    #[arg(skip)]
+    pub scope: Option<Scope>,
 }
 
 pub async fn run(job: &Job, action: Action, options: Options, output: Output) -> Result<Exit> {
@@ -45,7 +47,7 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     if options.limit.is_some() {
         job.backfill()?;
     }
-    let plan_as_of = |as_of| AnyPlan::make(job, action, as_of, 0, options.restart);
+    let plan_as_of = |as_of| AnyPlan::make(job, action, as_of, 0, options.restart, options.scope.clone());
     let (plan, temporal) = tokio::join!(plan_as_of(now), Temporal::connect());
     let (mut plan, temporal) = (plan?, temporal?);
     let mut follower = Follower::new(job, &temporal).await?;
@@ -56,7 +58,7 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
         open => (open, None),
     };
     if let Some(open) = &resumed {
-        ensure_same_job(job, action, open)?;
+        ensure_same_job(job, (action, &options.scope), open)?;
         if options.limit.is_some_and(|limit| limit != open.progress.limit) {
             let advice = format!("end it with `drumlin cancel {}` first; its progress is kept", job.name);
             return Err(FaultKind::Unsafe
@@ -74,11 +76,18 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     if options.detach || follower.runs.is_hosted {
         follower.ensure_worker(", or leave out --detach").await?;
     }
-    if !options.yes && !is_confirmed(action).await? {
+    let copies = job.policy.archiving.copies_only && action == Action::Archive
+        || options.scope.as_ref().is_some_and(|scope| !scope.into.is_empty());
+    if !options.yes && !is_confirmed(action, copies).await? {
         return Err(FaultKind::Blocked.because("not confirmed; nothing was changed").into());
     }
-    try_destination(job).await?;
-    if action == Action::Restore && temporal.pause_schedule(&job.name, Some("paused for a restore")).await? {
+    if !(copies && action == Action::Restore) {
+        try_destination(job).await?;
+    }
+    if action == Action::Restore
+        && !copies
+        && temporal.pause_schedule(&job.name, Some("paused for a restore")).await?
+    {
         let resume = format!("drumlin schedule resume {}", job.name);
         eprintln!(
             "The job's schedule is paused, or it would archive these rows again. To go on: `{resume}`."
@@ -101,6 +110,7 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
             as_of: now.to_string(),
             limit: options.limit.unwrap_or(0),
             afresh: options.restart,
+            scope: options.scope.clone(),
             params: job.params.clone(),
             checkpoint: Some(Checkpoint { tables: plan.moving_tables(), ..Checkpoint::default() }),
             ..Run::default()
@@ -109,7 +119,7 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
         if !follower.runs.start(run).await?
             && let Some(open) = follower.runs.latest().await?
         {
-            ensure_same_job(job, action, &open)?;
+            ensure_same_job(job, (action, &options.scope), &open)?;
         }
     }
     if options.detach {
@@ -126,11 +136,14 @@ pub async fn try_destination(job: &Job) -> Result<()> {
 }
 
 /// An open run goes on only as it was confirmed.
-pub fn ensure_same_job(job: &Job, action: Action, open: &Status) -> Result<()> {
+pub fn ensure_same_job(job: &Job, (action, scope): (Action, &Option<Scope>), open: &Status) -> Result<()> {
     let (name, confirmed) = (&job.name, &open.progress.definition);
     let changes = differences(confirmed, &job.definition()?);
-    let problem = if open.progress.action() != action {
-        format!("job `{name}` is in the middle of `{}`.", command_for(name, open.progress.action()))
+    let problem = if (open.progress.action(), &open.progress.scope) != (action, scope) {
+        format!(
+            "job `{name}` is in the middle of `{}`.",
+            command_for(name, open.progress.action(), &open.progress.scope)
+        )
     } else if !confirmed.is_empty() && !changes.is_empty() {
         format!("job `{name}` has changed since its open run began:\n  {}", changes.join("\n  "))
     } else {
@@ -139,7 +152,7 @@ pub fn ensure_same_job(job: &Job, action: Action, open: &Status) -> Result<()> {
     Err(FaultKind::Unsafe
         .because(format!(
             "{problem}\nTo settle that run and start anew, use `{} --restart`.",
-            command_for(name, action)
+            command_for(name, action, scope)
         ))
         .into())
 }
@@ -159,8 +172,9 @@ fn ensure_can_settle(job: &Job, open: &Status) -> Result<()> {
     }
 }
 
-async fn is_confirmed(action: Action) -> Result<bool> {
+async fn is_confirmed(action: Action, copies: bool) -> Result<bool> {
     match action {
+        _ if copies => eprint!("Copy these rows? [y/N] "),
         Action::Archive => eprint!("Archive these rows, and delete them from the source? [y/N] "),
         Action::Purge => eprint!("Delete these rows, and keep no copy? [y/N] "),
         Action::Backfill => eprint!("Fill these rows? [y/N] "),

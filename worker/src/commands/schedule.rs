@@ -97,12 +97,12 @@ async fn launch_of(temporal: &Temporal, file: &JobFile, job: &Job) -> Result<Opt
     let Some((cron, time_zone)) = job.policy.schedule.clone() else { return Ok(None) };
     let follower = Follower::new(job, temporal).await?;
     follower.ensure_worker("").await?;
-    let plan = AnyPlan::make(job, job.action(), Timestamp::now(), 0, false).await?;
+    let plan = AnyPlan::make(job, job.action(), Timestamp::now(), 0, false, None).await?;
     eprintln!("{}\n", plan.brief(job, job.action()));
     plan.findings().ensure_safe()?;
     try_destination(job).await?;
     if let Some(open) = follower.runs.open().await?
-        && let Err(difference) = ensure_same_job(job, open.progress.action(), &open)
+        && let Err(difference) = ensure_same_job(job, (open.progress.action(), &open.progress.scope), &open)
     {
         eprintln!("warning: no scheduled run starts while one is open, and {difference}\n");
     }

@@ -71,6 +71,14 @@ pub(super) struct JobTable {
     add_column: BTreeMap<String, Spanned<String>>,
     order: Option<Order>,
     max_rejects: Option<u64>,
+    #[serde(default)]
+    pub lookup: Vec<String>,
+    pub delete: Option<bool>,
+    #[serde(default)]
+    pub exclude: Vec<String>,
+    pub collection: Option<String>,
+    pub kms_key: Option<String>,
+    pub storage_class: Option<Spanned<String>>,
     pub schedule: Option<Spanned<String>>,
     pub window: Option<Spanned<String>>,
     pub threshold_rows: Option<u64>,
@@ -136,7 +144,7 @@ impl JobTable {
             filter,
             all_rows,
             links: links.collect::<Result<_, _>>()?,
-            policy: self.policy(&zone)?,
+            policy: self.policy(&zone, self.archiving(connections)?)?,
             params: Default::default(),
             children: self.children,
             allow_triggers: self.allow_triggers,
@@ -160,6 +168,12 @@ impl JobTable {
         let has_trees = is_archive || purges_tables;
         let keys = [
             ("to", self.to.is_some(), is_archive),
+            ("lookup", !self.lookup.is_empty(), is_archive),
+            ("delete", self.delete.is_some(), is_archive),
+            ("exclude", !self.exclude.is_empty(), is_archive),
+            ("collection", self.collection.is_some(), is_archive),
+            ("kms_key", self.kms_key.is_some(), is_archive),
+            ("storage_class", self.storage_class.is_some(), is_archive),
             ("function", self.function, is_function),
             ("tables", self.tables.is_some(), purges_tables),
             ("add_age_column", self.add_age_column.is_some(), purges_tables),

@@ -1,11 +1,12 @@
 //! Reads `drumlin.toml`. Errors give the line but never quote it, since it may hold a password.
 
+mod archiving;
 mod backfill;
 mod job;
 mod limits;
 mod policy;
 mod selection;
-mod times;
+pub mod times;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -149,10 +150,11 @@ impl JobFile {
             );
         }
         let jobs = document.jobs.into_iter().map(|(name, table)| table.into_job(name, &connections, drumlin));
-        Ok(Self {
-            name: document.name.unwrap_or_else(|| path.display().to_string()),
-            jobs: jobs.collect::<Result<_, _>>()?,
-        })
+        let mut jobs = jobs.collect::<Result<Vec<_>, _>>()?;
+        for at in 0..jobs.len() {
+            jobs[at].policy.archiving.is_drained = jobs.iter().any(|other| other.drains(&jobs[at]));
+        }
+        Ok(Self { name: document.name.unwrap_or_else(|| path.display().to_string()), jobs })
     }
 
     pub fn job(&self, name: &str) -> Result<&Job> {

@@ -35,7 +35,7 @@ pub fn duration(written: &str) -> Result<Duration, String> {
 }
 
 /// A date or time without an offset is in `zone`.
-pub(super) fn instant(value: &toml::Value, zone: &TimeZone) -> Result<Timestamp, String> {
+pub fn instant(value: &toml::Value, zone: &TimeZone) -> Result<Timestamp, String> {
     let text = text(value);
     let in_zone = || zone.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     text.parse().ok().or_else(in_zone).ok_or_else(|| {

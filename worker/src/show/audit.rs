@@ -10,12 +10,23 @@ pub struct AuditView<'a>(pub &'a Audit);
 
 impl fmt::Display for AuditView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Audit { store, files, rows, bytes, unsettled, problems, .. } = self.0;
-        let (rows, size) = (HumanCount(*rows), ByteSize(*bytes).display().si());
-        match (files, problems.len()) {
-            (0, 0) => write!(f, "Nothing is archived in {store}.")?,
-            (_, 0) => write!(f, "Verified {rows} rows in {files} files ({size}) in {store}.")?,
+        let Audit { store, full, files, rows, bytes, unsettled, moved_on, problems, .. } = self.0;
+        let size = ByteSize(*bytes).display().si();
+        let files = if *files > 0 { format!(" in {files} files ({size})") } else { String::new() };
+        match (HumanCount(*rows), problems.len()) {
+            (HumanCount(0), 0) => write!(f, "Nothing is archived in {store}.")?,
+            (rows, 0) if *full => write!(f, "Verified {rows} rows{files} in {store}.")?,
+            (rows, 0) => {
+                write!(f, "Accounted for {rows} rows{files} in {store}. To read every byte, add --full.")?
+            }
             (_, count) => write!(f, "Verification failed. Problems: {count}.\n- {}", problems.join("\n- "))?,
+        }
+        if *moved_on > 0 {
+            let rows = HumanCount(*moved_on);
+            write!(
+                f,
+                "\nOf those, {rows} are gone from tables that a second job archives; verify that job too."
+            )?;
         }
         if *unsettled > 0 {
             write!(

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use drumlin_activities::{Job, Params};
-use drumlin_proto::{Action, Counts, Progress, State, Tuning, word};
+use drumlin_proto::{Action, Counts, Progress, Scope, State, Tuning, word};
 use indicatif::{HumanCount, HumanDuration};
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -42,6 +42,8 @@ pub struct Report {
     longest_transaction_ms: u32,
     #[serde(skip)]
     status: Option<(Action, State)>,
+    #[serde(skip)]
+    scope: Option<Scope>,
 }
 
 #[derive(Serialize)]
@@ -55,11 +57,17 @@ fn as_text<S: Serializer>(time: &Option<Timestamp>, out: S) -> Result<S::Ok, S::
 }
 
 /// The command that starts such a run, or goes on with it.
-pub fn command_for(job: &str, action: Action) -> String {
-    match action {
-        Action::Restore => format!("drumlin restore {job} --all"),
-        _ => format!("drumlin run {job}"),
+pub fn command_for(job: &str, action: Action, scope: &Option<Scope>) -> String {
+    if action != Action::Restore {
+        return format!("drumlin run {job}");
     }
+    let Scope { key, from, until, into, .. } = scope.clone().unwrap_or_default();
+    let all = if key.is_empty() && from.is_empty() && until.is_empty() { " --all" } else { "" };
+    let key = key.iter().map(|value| format!("'{}'", value.replace('\'', "'\\''"))).join(" ");
+    let options = [("key", key), ("from", from), ("until", until), ("into", into)].into_iter();
+    let given =
+        options.filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!(" --{name} {value}"));
+    format!("drumlin restore {job}{all}{}", given.format(""))
 }
 
 impl Report {
@@ -87,6 +95,7 @@ impl Report {
             gate: Some(gate).filter(|gate| !gate.is_empty()),
             tuning: tuning.unwrap_or_default(),
             schedule: None,
+            scope: progress.scope.clone(),
             steps: status.steps.clone(),
             ended_at: progress.ended_at.parse().ok(),
             seconds: status.elapsed.as_secs_f64(),
@@ -105,7 +114,9 @@ impl Report {
     pub fn command(&self) -> String {
         match &self.gate {
             Some(gate) => format!("{} {gate}", self.command_to("approve")),
-            None => command_for(&self.job, self.status.unwrap_or_default().0) + &self.param_options(),
+            None => {
+                command_for(&self.job, self.status.unwrap_or_default().0, &self.scope) + &self.param_options()
+            }
         }
     }
 

@@ -385,6 +385,28 @@ impl Dialect for MySql {
         db.commit().await
     }
 
+    /// A key is compared by its bytes, so that keys that differed in the source differ here.
+    async fn type_of_copy(
+        &self,
+        _db: &mut Db,
+        Column { sql_type, charset, .. }: &Column,
+        is_key: bool,
+    ) -> Result<String> {
+        Ok(match charset.as_str() {
+            "" => sql_type.clone(),
+            _ if is_key => format!("{sql_type} CHARACTER SET {charset} COLLATE {charset}_bin"),
+            _ => format!("{sql_type} CHARACTER SET {charset}"),
+        })
+    }
+
+    fn blob_type(&self) -> &'static str {
+        "mediumblob"
+    }
+
+    fn table_options(&self) -> &'static str {
+        " ENGINE = InnoDB"
+    }
+
     fn ledger_types(&self) -> (&'static str, &'static str) {
         ("longtext", " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin")
     }

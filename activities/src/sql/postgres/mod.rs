@@ -162,6 +162,21 @@ impl Dialect for Postgres {
         Some(format!("{add}, ALTER COLUMN {} SET DEFAULT now()", self.quote(column)))
     }
 
+    /// A type that this database lacks, such as an enum, gives way to the one that its values travel in.
+    async fn type_of_copy(&self, db: &mut Db, column: &Column, _is_key: bool) -> Result<String> {
+        let is_known =
+            !db.text(&format!("SELECT to_regtype({})", self.text(&column.sql_type))).await?.is_empty();
+        Ok(match column.encoding() {
+            _ if is_known => column.sql_type.clone(),
+            Encoding::DecimalText => format!("numeric({},{})", column.precision, column.scale),
+            _ => db.text(&format!("SELECT format_type({}, NULL)", wire_type(column).1)).await?,
+        })
+    }
+
+    fn blob_type(&self) -> &'static str {
+        "bytea"
+    }
+
     fn deletes_first(&self) -> bool {
         true
     }

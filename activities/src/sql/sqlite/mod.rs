@@ -3,10 +3,11 @@
 mod catalog;
 mod session;
 
+use anyhow::Result;
 use async_trait::async_trait;
 use drumlin_proto::{Column, Encoding, Engine, Table, TableName};
 
-use super::{Dialect, Lock, Transaction, Vitals};
+use super::{Db, Dialect, Lock, Transaction, Vitals};
 use crate::value::Dynamic;
 
 use catalog::{Affinity, affinity};
@@ -83,6 +84,11 @@ impl Dialect for Sqlite {
     /// Only a subquery with named columns makes SQLite use the index.
     fn row_list(&self, rows: &str) -> String {
         format!("(SELECT * FROM (VALUES {rows}))")
+    }
+
+    /// Outside a STRICT table, ANY would turn text into numbers.
+    async fn type_of_copy(&self, _db: &mut Db, column: &Column, _is_key: bool) -> Result<String> {
+        Ok(if column.sql_type.eq_ignore_ascii_case("any") { String::new() } else { column.sql_type.clone() })
     }
 
     fn checks_parents(&self, _cyclic: bool) -> bool {

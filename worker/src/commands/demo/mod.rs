@@ -76,7 +76,7 @@ async fn archive(folder: &Path, before: u64, output: Output) -> Result<Exit> {
         output.result(&report);
         return Ok(exit);
     }
-    let audit = audit(&job).await?;
+    let audit = audit(&job, true).await?;
     let after = size_after(folder, "VACUUM").await?;
     let text = format!(
         "{report}\n\n{}\n\nThe database went from {} to {}, and the archive takes {}.\n\n\

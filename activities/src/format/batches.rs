@@ -1,0 +1,145 @@
+//! Reads a segment's files side by side, some whole families at a time.
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use drumlin_proto::{DataFile, Table};
+use itertools::Itertools;
+
+use super::{FamilyRows, FileReader};
+use crate::pacer::weight;
+use crate::rows::{Row, Rows};
+
+/// A place in one file, whose rows are in the order of their families.
+struct Cursor {
+    reader: FileReader,
+    file: u32,
+    table: usize,
+    read: FamilyRows,
+    next: usize,
+    passed: u64,
+}
+
+impl Cursor {
+    fn next_family(&mut self) -> Result<Option<u64>> {
+        if self.next == self.read.families.len() {
+            (self.read, self.next) = (self.reader.next_rows()?.unwrap_or_default(), 0);
+        }
+        Ok(self.read.families.get(self.next).map(|family| *family as u64))
+    }
+
+    /// Moves past the families below `end`, adding to the batch those that are chosen and its own.
+    fn take_until(&mut self, end: u64, chosen: &[bool], batch: &mut Batch) -> Result<Option<u64>> {
+        loop {
+            match self.next_family()? {
+                Some(family) if family < end => {
+                    if family >= batch.families.start && chosen[family as usize] {
+                        let origin = Origin { family, file: self.file, row: self.passed };
+                        batch.push(self.table, self.read.rows.row(self.next), origin);
+                    }
+                    (self.next, self.passed) = (self.next + 1, self.passed + 1);
+                }
+                next => return Ok(next),
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub family: u64,
+    pub file: u32,
+    pub row: u64,
+}
+
+pub struct Batch {
+    pub families: Range<u64>,
+    /// For each table, its rows and where each came from.
+    pub rows: Vec<Rows>,
+    pub origins: Vec<Vec<Origin>>,
+}
+
+impl Batch {
+    fn new(families: Range<u64>, tables: usize) -> Self {
+        Self { families, rows: vec![Rows::default(); tables], origins: vec![Vec::new(); tables] }
+    }
+
+    fn push(&mut self, table: usize, row: Row<'_>, origin: Origin) {
+        self.rows[table].push(row);
+        self.origins[table].push(origin);
+    }
+
+    pub fn weight(&self) -> u64 {
+        self.rows.iter().map(|rows| weight(rows.len(), rows.bytes())).sum()
+    }
+
+    /// `None` if it is one family.
+    pub fn halves(&self) -> Option<[Self; 2]> {
+        let families = self.origins.iter().flatten().map(|origin| origin.family);
+        let (low, high) = families.minmax().into_option().filter(|(low, high)| low < high)?;
+        let middle = low.midpoint(high) + 1;
+        let mut halves = [self.families.start..middle, middle..self.families.end]
+            .map(|families| Self::new(families, self.rows.len()));
+        for (table, (rows, origins)) in self.rows.iter().zip(&self.origins).enumerate() {
+            rows.iter().zip(origins).for_each(|(row, origin)| {
+                halves[usize::from(origin.family >= middle)].push(table, row, *origin)
+            });
+        }
+        Some(halves)
+    }
+
+    pub fn into_tables(self) -> Vec<FamilyRows> {
+        let families = |origins: Vec<Origin>| origins.iter().map(|origin| origin.family as i64).collect();
+        let tables = self.rows.into_iter().zip(self.origins);
+        tables.map(|(rows, origins)| FamilyRows { rows, families: families(origins) }).collect()
+    }
+}
+
+pub struct Batches {
+    cursors: Arc<Mutex<Vec<Cursor>>>,
+    /// For each family, whether it is read.
+    chosen: Arc<[bool]>,
+    tables: usize,
+}
+
+impl Batches {
+    /// `contents` are those of `files`, in their order.
+    pub fn new(contents: Vec<File>, files: &[DataFile], tables: &[Table], chosen: Vec<bool>) -> Result<Self> {
+        let cursor = |((contents, file), number): ((_, &DataFile), _)| {
+            let (reader, table) = (FileReader::open(contents, file, tables)?, file.table as usize);
+            anyhow::Ok(Cursor {
+                reader,
+                file: number,
+                table,
+                read: FamilyRows::default(),
+                next: 0,
+                passed: 0,
+            })
+        };
+        let cursors = contents.into_iter().zip(files).zip(0..).map(cursor).try_collect()?;
+        Ok(Self { cursors: Arc::new(Mutex::new(cursors)), chosen: chosen.into(), tables: tables.len() })
+    }
+
+    /// The first families of `gap`, about `weight` of them. Gaps must come in rising order.
+    pub async fn next(&self, gap: Range<u64>, weight: u64) -> Result<Batch> {
+        let (cursors, chosen) = (self.cursors.clone(), self.chosen.clone());
+        let mut batch = Batch::new(gap.start..gap.start, self.tables);
+        let fill = move || {
+            let mut cursors = cursors.lock().expect("no panic under this lock");
+            let mut end = gap.start + 1;
+            while batch.families.end < gap.end && batch.weight() < weight {
+                let next = cursors
+                    .iter_mut()
+                    .map(|cursor| cursor.take_until(end, &chosen, &mut batch))
+                    .process_results(|next| next.flatten().min())?;
+                // Numbers that no row has any more go with this batch.
+                batch.families.end = next.unwrap_or(gap.end).min(gap.end);
+                end = batch.families.end + 1;
+            }
+            Ok(batch)
+        };
+        tokio::task::spawn_blocking(fill).await?
+    }
+}

@@ -1,0 +1,69 @@
+//! What a plan says of the archive's options, and of a destination that keeps rows in a form of its own.
+
+use anyhow::Result;
+use drumlin_proto::Manifest;
+use jiff::Timestamp;
+
+use super::Site;
+use crate::sql::Transaction;
+use crate::tree::{Findings, Forest, Names};
+
+impl Site<'_> {
+    async fn newest_manifest(&self) -> Result<Option<Manifest>> {
+        let Some(name) = self.archive.live_manifests().await?.pop() else { return Ok(None) };
+        self.archive.intact_manifest(&name).await
+    }
+
+    pub(super) async fn check_keeping(&mut self, as_of: Timestamp, findings: &mut Findings) -> Result<()> {
+        let (job, options) = (self.job, &self.job.policy.archiving);
+        if self.archive.shelf.is_some() || !options.lookup.is_empty() {
+            self.db.begin(Transaction::Snapshot).await?;
+            let trees = Forest::resolve(&mut self.db, job).await?.trees(&mut self.db).await?;
+            self.db.commit().await?;
+            for tree in trees.into_iter().map(|surveyed| surveyed.tree) {
+                options.lookup.iter().try_for_each(|name| Names::column(tree.root(), name).map(drop))?;
+                if let Some(shelf) = &self.archive.shelf {
+                    let manifest =
+                        Manifest { tree: Some(tree), collection: job.collection()?, ..Manifest::default() };
+                    findings.refusals.extend(shelf.refusals(&manifest).await?);
+                }
+            }
+        }
+        if !options.exclude.is_empty() {
+            let columns = options.exclude.join(", ");
+            findings
+                .warnings
+                .push(format!("these columns are left out, and can never be restored: {columns}"));
+        }
+        if options.copies_only {
+            findings.warnings.push("the rows are copied, and none is deleted".to_owned());
+        }
+        // Nothing tells a row that was copied from one that was not, so a second run would keep it twice.
+        if let Some(Manifest { copied_as_of, .. }) = self.newest_manifest().await?
+            && copied_as_of != job.copied_as_of(as_of)
+        {
+            let what =
+                if copied_as_of.is_empty() { "rows that have left the source" } else { "an earlier copy" };
+            findings.refusals.push(format!(
+                "{} holds {what}, and a copy needs an archive to itself; give the job another name",
+                self.archive.store.location()
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn check_restoring(&self, findings: &mut Findings) -> Result<()> {
+        let Some(Manifest { copied_as_of, tree: Some(tree), .. }) = self.newest_manifest().await? else {
+            return Ok(());
+        };
+        if !copied_as_of.is_empty() && tree.root().record_key().is_empty() {
+            let cause = "the archive is a copy of a table without a key, so live rows would be doubled";
+            findings.refusals.push(format!("{cause}; restore it --into another database"));
+        }
+        if !self.job.policy.archiving.exclude.is_empty() {
+            let columns = self.job.policy.archiving.exclude.join(", ");
+            findings.warnings.push(format!("these columns were left out, and get their defaults: {columns}"));
+        }
+        Ok(())
+    }
+}
