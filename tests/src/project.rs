@@ -155,7 +155,10 @@ impl Project {
         wait_for(phrase, || {
             let answer = self.temporal("workflow metadata --output json").unwrap_or("{}".to_owned());
             let metadata: serde_json::Value = serde_json::from_str(&answer)?;
-            Ok(metadata["currentDetails"].as_str().filter(|summary| summary.contains(phrase)).map(drop))
+            Ok(metadata["queryResult"][0]["currentDetails"]
+                .as_str()
+                .filter(|summary| summary.contains(phrase))
+                .map(drop))
         })
     }
 

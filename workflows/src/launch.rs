@@ -8,7 +8,7 @@ use temporalio_workflow::{
     ChildWorkflowOptions, ChildWorkflowStartError, ParentClosePolicy, WorkflowContext, WorkflowResult,
 };
 
-use crate::{RunWorkflow, workflow_id};
+use crate::{HOW_TO_STEER, RunWorkflow, title, workflow_id};
 
 #[workflow]
 #[derive(Default)]
@@ -21,6 +21,8 @@ impl LaunchWorkflow {
         let run = launch.run.unwrap_or_default();
         let options = ChildWorkflowOptions::builder()
             .workflow_id(workflow_id(&run.job, &run.params))
+            .static_summary(title(&run))
+            .static_details(HOW_TO_STEER.to_owned())
             .parent_close_policy(ParentClosePolicy::Abandon)
             .build();
         let progress = match ctx.start_child_workflow(RunWorkflow::run, run, options).await {

@@ -21,4 +21,5 @@ pub use names::{
     JOB_ATTRIBUTE, PROGRESS_MEMO, PULSE_SIGNAL, STATE_ATTRIBUTE, api_queue, job_queue, workflow_id,
 };
 pub use run::RunWorkflow;
+pub use summary::{HOW_TO_STEER, title};
 pub use turn::TurnWorkflow;

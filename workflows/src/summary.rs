@@ -3,12 +3,28 @@
 use std::fmt::Write;
 use std::time::SystemTime;
 
-use drumlin_proto::{Counts, Progress, State, word};
+use drumlin_proto::{Counts, Progress, Run, State, word};
 use indicatif::{HumanCount, HumanDuration};
 use temporalio_common::search_attributes::SearchAttributeUpdate;
 use temporalio_workflow::MemoValue;
 
 use crate::{JOB_ATTRIBUTE, PROGRESS_MEMO, RunWorkflow, STATE_ATTRIBUTE};
+
+/// What a run's page says beside its summary.
+pub const HOW_TO_STEER: &str = "Under More Actions, send a signal:
+
+- `pause` or `resume`
+- `tune`, with such as `{\"rows_per_second\": 500}`
+- `approve`, with the gate's name, such as `\"cap\"`
+
+Request Cancellation settles what has moved, and ends the run.";
+
+/// One line, for a run that is about to start.
+pub fn title(run: &Run) -> String {
+    let table = run.definition.get("table").map(|table| format!(" of {table}")).unwrap_or_default();
+    let source = run.definition.get("source").map(|source| format!(" in {source}")).unwrap_or_default();
+    plain(&format!("{}{table}{source}", word(run.action().as_str_name())))
+}
 
 impl RunWorkflow {
     /// A run at a gate keeps its segments open, so only others see it as waiting.
@@ -83,7 +99,7 @@ fn table(title: &str, counts: &Counts) -> String {
 fn plain(text: &str) -> String {
     let escaped = text.chars().map(|letter| match letter {
         '\n' | '\r' => " ".to_owned(),
-        _ if letter.is_ascii_punctuation() => format!("\\{letter}"),
+        _ if "\\`*_[]<>|&~".contains(letter) => format!("&#{};", u32::from(letter)),
         _ => letter.to_string(),
     });
     escaped.collect()

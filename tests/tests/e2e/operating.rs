@@ -41,7 +41,7 @@ fn controls_last_through_new_histories_and_workers([pause, tune, resume, cancel]
     give(project, pause)?;
     let paused = project.wait_until(&[State::Paused])?;
     give(project, tune)?;
-    project.wait_for_summary("second \\= 300")?;
+    project.wait_for_summary("second = 300")?;
     worker.stop()?;
     let _worker = project.drumlin("worker").spawn()?;
     assert_eq!((project.status()?.state, gone(0)?), (State::Paused, paused.rows));

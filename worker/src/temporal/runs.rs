@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use drumlin_activities::Job;
 use drumlin_proto::{Progress, Run, Tuning};
-use drumlin_workflows::{PROGRESS_MEMO, RunWorkflow, job_queue, workflow_id};
+use drumlin_workflows::{HOW_TO_STEER, PROGRESS_MEMO, RunWorkflow, job_queue, title, workflow_id};
 use futures::{StreamExt, TryStreamExt};
 use temporalio_client::errors::{WorkflowInteractionError, WorkflowStartError};
 use temporalio_client::grpc::WorkflowService;
@@ -105,6 +105,8 @@ impl Runs {
         memo.insert(PROGRESS_MEMO, Progress::default().of(&run));
         let options = WorkflowStartOptions::new(&self.task_queue, &self.id)
             .memo(memo)
+            .static_summary(title(&run))
+            .static_details(HOW_TO_STEER)
             .task_timeout(Duration::from_secs(8))
             .build();
         match self.client.start_workflow(RunWorkflow::run, run, options).await {
