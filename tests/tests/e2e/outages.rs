@@ -10,7 +10,7 @@ use drumlin_tests::{Engine, Gate, Process, Servers, StoreKind, wait_for};
 fn wait_for_retries(run: &mut Process) -> Result<()> {
     wait_for("a third failed attempt", || {
         run.ensure_running()?;
-        Ok((run.stderr()?.matches("drumlin.delete").count() >= 3).then_some(()))
+        Ok((run.stderr()?.matches(r#""step":"delete""#).count() >= 3).then_some(()))
     })
 }
 
