@@ -92,9 +92,11 @@ impl<'a> Stored<'a> {
         let Written { file: found, contents } =
             &self.rebuilt.get_or_try_init(rebuild).await?[file.table as usize];
         let how = match () {
-            () if found.rows != file.rows => {
-                format!("has {} rows of segment {}, and not {}", found.rows, self.segment, file.rows)
-            }
+            () if found.rows < file.rows => format!(
+                "has {} rows of segment {}, and not {}; if a second job has taken them, restore that job first",
+                found.rows, self.segment, file.rows
+            ),
+
             () if found.digest != file.digest => format!("has changed rows in segment {}", self.segment),
             () => return Ok(contents.try_clone()?),
         };

@@ -110,8 +110,13 @@ impl Ledger {
 
     /// The number of the job's newest segment.
     pub async fn sequence(&self, db: &mut Db) -> Result<u64> {
-        let sql = format!("SELECT counter FROM {} WHERE {}", self.table, self.rows_of(""));
-        Ok(self.alone(db, Transaction::Snapshot, &sql).await?.concat().concat().parse().unwrap_or(0))
+        db.begin(Transaction::Snapshot).await?;
+        let sequence = self.sequence_in_snapshot(db).await?;
+        db.commit().await.map(|()| sequence)
+    }
+
+    pub async fn sequence_in_snapshot(&self, db: &mut Db) -> Result<u64> {
+        db.number(&format!("SELECT counter FROM {} WHERE {}", self.table, self.rows_of(""))).await
     }
 
     /// Moves the job's number past both itself and `floor`. Leaves the transaction open.

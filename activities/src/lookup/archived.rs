@@ -32,7 +32,7 @@ pub(super) async fn indexed(archive: &Archive, wanted: &Wanted) -> Result<(Vec<R
 /// Those in later segments, settled or not.
 pub(super) async fn recent(
     archive: &Archive,
-    live: &mut Live<'_>,
+    live: &mut Live,
     wanted: &Wanted,
     reach: u64,
 ) -> Result<Vec<Record>> {
@@ -67,12 +67,7 @@ pub(super) async fn recent(
 
 impl Wanted {
     /// Only the ledger knows which of a staged segment's rows have left. Without it, this may be their only copy.
-    async fn deleted_into(
-        &self,
-        archive: &Archive,
-        live: &mut Live<'_>,
-        segment: &str,
-    ) -> Result<Vec<Record>> {
+    async fn deleted_into(&self, archive: &Archive, live: &mut Live, segment: &str) -> Result<Vec<Record>> {
         let stored = Stored::new(archive, segment, archive.deleting(segment).await?)?;
         let mut roots = self.roots_in(&stored).await?;
         if !roots.is_empty()

@@ -13,39 +13,43 @@ use crate::job::Job;
 use crate::ledger::Ledger;
 use crate::rows::Rows;
 use crate::sql::{Budget, Db, Source, Transaction, one_of};
-use crate::tree::{Forest, Names, Shape, Target, labelled_facts};
+use crate::tree::{Forest, Names, Shape, Target, labelled};
 use crate::value::cells_named;
 
-pub(super) struct Live<'a> {
-    job: &'a Job,
+pub(super) struct Live {
+    job: Job,
     db: Db,
     ledger: Option<Ledger>,
     /// The job's table, and those that inherit from it.
     roots: Vec<Table>,
 }
 
-impl<'a> Live<'a> {
-    /// Reads no more of the catalog than it takes to ask for a root.
-    pub async fn open(job: &'a Job) -> Result<Self> {
+/// What one snapshot of the source held.
+pub(super) struct Seen {
+    pub records: Vec<Record>,
+    /// The number of the job's newest segment.
+    pub sequence: u64,
+}
+
+impl Live {
+    /// Reads no more of the catalog than it takes to ask for a root, and asks.
+    pub async fn open(job: Job, wanted: Wanted) -> Result<(Self, Seen)> {
         let mut db = Db::connect(&Source::resolve(&job.source)?).await?;
         db.begin(Transaction::Snapshot).await?;
-        let mut names = Names::load(&mut db).await?;
+        let (dialect, mut names) = (db.dialect, Names::load(&mut db).await?);
         let root = names.table(&mut db, &job.table, None).await?;
-        let root = labelled_facts(&mut db, &names, &root).await?;
+        let root = labelled(dialect.outline(&mut db, &root).await?, &names);
+        wanted.positions(&root.table)?;
         let mut roots = vec![root.table];
         for heir in &root.heirs {
             let known_by = roots[0].record_key().to_vec();
-            roots.push(Table { known_by, ..labelled_facts(&mut db, &names, heir).await?.table });
+            roots.push(Table { known_by, ..labelled(dialect.outline(&mut db, heir).await?, &names).table });
         }
-        let ledger = Ledger::new(db.dialect, job, &names.default_schema);
+        let ledger = Ledger::new(dialect, &job, &names.default_schema);
         let ledger = names.exists(&mut db, &ledger.name).await?.then_some(ledger);
-        Ok(Self { job, db, ledger, roots })
-    }
-
-    /// The number of the job's newest segment.
-    pub async fn sequence(&mut self) -> Result<u64> {
-        let Some(ledger) = &self.ledger else { return Ok(0) };
-        ledger.sequence(&mut self.db).await
+        let mut live = Self { job, db, ledger, roots };
+        let seen = live.look(&wanted).await?;
+        Ok((live, seen))
     }
 
     pub async fn entries(&mut self, segment: &str) -> Result<Option<Vec<ChunkEntry>>> {
@@ -60,20 +64,28 @@ impl<'a> Live<'a> {
         (found.table.clone(), key.unwrap_or_else(|| found.record.to_string()))
     }
 
-    pub async fn records(&mut self, wanted: &Wanted) -> Result<Vec<Record>> {
-        wanted.positions(&self.roots[0])?;
-        let mut records = Vec::new();
+    pub async fn look_again(&mut self, wanted: &Wanted) -> Result<Seen> {
+        self.db.begin(Transaction::Snapshot).await?;
+        self.look(wanted).await
+    }
+
+    async fn look(&mut self, wanted: &Wanted) -> Result<Seen> {
+        let (mut records, mut sequence) = (Vec::new(), 0);
+        if let Some(ledger) = &self.ledger {
+            sequence = ledger.sequence_in_snapshot(&mut self.db).await?;
+        }
         for root in self.roots.clone() {
-            self.db.begin(Transaction::Snapshot).await?;
             match self.keys(&root, wanted).await {
                 // The server says that no value of the column is written so.
-                Err(error) if matches!(setback(&error), Some(Setback::Conflict(_))) => {}
+                Err(error) if matches!(setback(&error), Some(Setback::Conflict(_))) => {
+                    self.db.begin(Transaction::Snapshot).await?;
+                }
                 Ok(keys) if keys.is_empty() => {}
                 keys => records.extend(self.with_descendants(&root, &keys?, wanted).await?),
             }
         }
         self.db.rollback().await;
-        Ok(records)
+        Ok(Seen { records, sequence })
     }
 
     async fn keys(&mut self, root: &Table, wanted: &Wanted) -> Result<Rows> {
@@ -97,7 +109,7 @@ impl<'a> Live<'a> {
 
     async fn with_descendants(&mut self, root: &Table, keys: &Rows, wanted: &Wanted) -> Result<Vec<Record>> {
         let (dialect, db) = (self.db.dialect, &mut self.db);
-        let mut tree = Forest::resolve(db, self.job).await?.tree(db, root.name()).await?.tree;
+        let mut tree = Forest::resolve(db, &self.job).await?.tree(db, root.name()).await?.tree;
         tree.relations.retain(|relation| relation.follow);
         let any_age = Job { age: None, filter: None, ..self.job.clone() };
         let selection = Selection::new(dialect, &any_age, tree.root(), Timestamp::now())?;

@@ -21,7 +21,7 @@ use crate::index::{Index, are_named};
 use crate::job::Job;
 use crate::rows::{Row, Rows};
 use crate::value::json;
-use live::Live;
+use live::{Live, Seen};
 
 const MOST_RECORDS: usize = 10_000;
 /// A file can go between a listing and its reading, when a run has put another in its place.
@@ -56,6 +56,7 @@ pub struct Answer {
 }
 
 /// The values that an index's columns must have.
+#[derive(Clone)]
 pub(crate) struct Wanted {
     pub index: Index,
     pub values: Vec<String>,
@@ -159,17 +160,16 @@ pub async fn look_up(job: &Job, query: Query) -> Result<Answer> {
 /// takes it back, so the source is asked again, until no segment has been opened that could have taken it once more.
 async fn look(job: &Job, archive: &Archive, wanted: &Wanted) -> Result<Vec<Record>> {
     let is_unique = wanted.index == Index::Key;
-    let first = pin!(async {
-        let mut live = Live::open(job).await?;
-        anyhow::Ok((live.sequence().await?, live.records(wanted).await?, live))
-    });
+    let first = tokio::spawn(Live::open(job.clone(), wanted.clone()));
     // The index has only settled segments, and says where it ends, so it can be read meanwhile.
     let (first, indexed) = match select(first, pin!(archived::indexed(archive, wanted))).await {
-        Either::Left((Ok((_, records, _)), _)) if is_unique && !records.is_empty() => return Ok(records),
-        Either::Left((first, indexed)) => (first?, indexed.await),
-        Either::Right((indexed, first)) => (first.await?, indexed),
+        Either::Left((Ok(Ok((_, seen))), _)) if is_unique && !seen.records.is_empty() => {
+            return Ok(seen.records);
+        }
+        Either::Left((first, indexed)) => (first??, indexed.await),
+        Either::Right((indexed, first)) => (first.await??, indexed),
     };
-    let (mut sequence, mut records, mut live) = first;
+    let (mut live, Seen { mut records, mut sequence }) = first;
     if is_unique && !records.is_empty() {
         return Ok(records);
     }
@@ -180,9 +180,9 @@ async fn look(job: &Job, archive: &Archive, wanted: &Wanted) -> Result<Vec<Recor
         if is_unique && !(recent.is_empty() && older.is_empty()) {
             break;
         }
-        let (before, again) = (live.sequence().await?, live.records(wanted).await?);
-        records = again.into_iter().chain(records).unique_by(|found| live.identity(found)).collect();
-        if live.sequence().await? == std::mem::replace(&mut sequence, before) {
+        let again = live.look_again(wanted).await?;
+        records = again.records.into_iter().chain(records).unique_by(|found| live.identity(found)).collect();
+        if std::mem::replace(&mut sequence, again.sequence) == again.sequence {
             break;
         }
     }

@@ -69,29 +69,33 @@ pub async fn rehearse(shelf: &dyn Shelf, stored: &Stored<'_>) -> Result<()> {
 
 /// Makes the shelf hold the families of a sealed manifest, and none that have been restored.
 pub async fn publish(shelf: &dyn Shelf, stored: &Stored<'_>) -> Result<()> {
-    let archive = stored.archive;
-    // Only a restore's segment differs from the one that it seals, and only a mark keeps files staged.
-    if stored.manifest.sealed_by == stored.segment
-        && archive.staged_segments().await?.get(&stored.segment) == Some(&true)
-    {
-        match put_staged(shelf, stored).await {
-            // Another attempt has cleared the files away, if all is well.
-            Err(error) if is_damage(&error) => {
-                for file in &stored.manifest.files {
-                    stored.fetch(file).await.with_context(|| error.to_string())?;
-                }
-            }
-            result => result?,
-        }
-    }
+    let put = put_if_staged(shelf, stored).await;
     // The newest, in case this attempt was frozen while a restore came and went.
-    let restored = archive.newest_manifest(&stored.segment).await?.restored;
+    let restored = stored.archive.newest_manifest(&stored.segment).await?.restored;
     let families =
         restored.iter().flat_map(|range| range.first as i64..range.end as i64).sorted().dedup().collect_vec();
     for families in families.chunks(stored.families_a_lot()) {
         shelf.remove(stored, families).await?;
     }
-    Ok(())
+    put
+}
+
+async fn put_if_staged(shelf: &dyn Shelf, stored: &Stored<'_>) -> Result<()> {
+    // A restore adds nothing, and a segment loses its mark only once it is published.
+    let is_restore = stored.manifest.sealed_by != stored.segment;
+    if is_restore || stored.archive.staged_segments().await?.get(&stored.segment) != Some(&true) {
+        return Ok(());
+    }
+    match put_staged(shelf, stored).await {
+        // Another attempt has cleared the files away, if all is well.
+        Err(error) if is_damage(&error) => {
+            for file in &stored.manifest.files {
+                stored.fetch(file).await.with_context(|| error.to_string())?;
+            }
+            Ok(())
+        }
+        result => result,
+    }
 }
 
 async fn put_staged(shelf: &dyn Shelf, stored: &Stored<'_>) -> Result<()> {

@@ -64,6 +64,10 @@ pub trait Catalog: Send + Sync {
     async fn tables(&self, db: &mut Db, schema: &str) -> Result<Vec<String>>;
     async fn columns(&self, db: &mut Db, name: &TableName) -> Result<Vec<Column>>;
     async fn describe(&self, db: &mut Db, name: &TableName) -> Result<Facts>;
+    /// The same, but sure to have only what it takes to select a row: columns, indexes and heirs.
+    async fn outline(&self, db: &mut Db, name: &TableName) -> Result<Facts> {
+        self.describe(db, name).await
+    }
     /// Every foreign key to the table and, where the server may not check them, from it.
     async fn foreign_keys(&self, db: &mut Db, name: &TableName) -> Result<Vec<Relation>>;
     /// A cheap query whose result changes with any column, trigger or incoming foreign key of the tables.

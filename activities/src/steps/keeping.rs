@@ -5,13 +5,22 @@ use drumlin_proto::Manifest;
 use jiff::Timestamp;
 
 use super::Site;
+use crate::fault::is_damage;
 use crate::sql::Transaction;
 use crate::tree::{Findings, Forest, Names};
 
 impl Site<'_> {
+    /// If none is sealed yet, one that the next run will seal.
     async fn newest_manifest(&self) -> Result<Option<Manifest>> {
-        let Some(name) = self.archive.live_manifests().await?.pop() else { return Ok(None) };
-        self.archive.intact_manifest(&name).await
+        if let Some(name) = self.archive.live_manifests().await?.pop() {
+            return self.archive.intact_manifest(&name).await;
+        }
+        let mut staged = self.archive.staged_segments().await?.into_iter();
+        let Some((segment, _)) = staged.find(|(_, is_deleting)| *is_deleting) else { return Ok(None) };
+        match self.archive.deleting(&segment).await {
+            Err(error) if is_damage(&error) => Ok(None),
+            manifest => manifest.map(Some),
+        }
     }
 
     pub(super) async fn check_keeping(&mut self, as_of: Timestamp, findings: &mut Findings) -> Result<()> {

@@ -223,23 +223,22 @@ impl Forest {
 
     async fn describe(&mut self, db: &mut Db, name: &TableName) -> Result<&Facts> {
         if !self.facts.contains_key(name) {
-            let facts = labelled_facts(db, &self.names, name).await?;
+            let facts = labelled(db.dialect.describe(db, name).await?, &self.names);
             self.facts.insert(name.clone(), facts);
         }
         Ok(&self.facts[name])
     }
 }
 
-/// What the catalog says of a table, with its label and its key.
-pub async fn labelled_facts(db: &mut Db, names: &Names, name: &TableName) -> Result<Facts> {
-    let mut facts = db.dialect.describe(db, name).await?;
-    facts.table.label = names.label(name);
+/// Gives a table its label and its key.
+pub fn labelled(mut facts: Facts, names: &Names) -> Facts {
+    facts.table.label = names.label(facts.table.name());
     if let Some(Index { name, columns, .. }) = key_of(&facts.table, &facts.indexes).cloned() {
         (facts.table.key_index, facts.table.key) = (name, columns);
     } else if let Some(index) = facts.indexes.iter().find(|index| index.unique) {
         facts.table.known_by = index.columns.clone();
     }
-    Ok(facts)
+    facts
 }
 
 /// MySQL keeps the names as the foreign key spelled them, and SQLite lets it name what is not there.

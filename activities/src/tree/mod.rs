@@ -7,7 +7,7 @@ mod exclude;
 mod names;
 mod target;
 
-pub use build::{Forest, Surveyed, labelled_facts};
+pub use build::{Forest, Surveyed, labelled};
 pub use checks::{Findings, approved_tree, check_grants, check_tree};
 pub use dangling::{DanglingNotes, UncheckedKey};
 pub use names::Names;

@@ -1,27 +1,24 @@
 //! Archive tables and MongoDB: what every destination must do, and what is particular to each.
 
 use anyhow::{Context, Result};
-use drumlin_tests::fixtures::{CUTOFF, shop};
+use drumlin_tests::fixtures::shop;
 use drumlin_tests::{Database, Engine, Oracle, Project, Selection, StoreKind, Verification};
 use mongodb::bson::doc;
 use serde_json::Value;
+
+const LATER: &str = "2023-10-01";
 
 fn get(project: &Project, key: u64) -> Result<Value> {
     project.drumlin(&format!("get JOB {key}")).exits(0)?.json()
 }
 
-/// Changes order 1, and files order 3 under a segment that never was.
-fn tamper(project: &Project) -> Result<()> {
-    let stray = "0000000099-00000000";
+fn tamper(project: &Project, order: i64, column: &str, value: &str) -> Result<()> {
     if let Some(mongo) = &project.store.mongo {
-        let updates = [(1, doc! { "status": "lost" }), (3, doc! { "drumlin_segment": stray })];
-        let updates = updates.map(|(id, set)| doc! { "q": { "id": id }, "u": { "$set": set } });
-        return mongo.command(doc! { "update": "orders", "updates": updates.to_vec() }).map(drop);
+        let update = doc! { "q": { "id": order }, "u": { "$set": { column: value } } };
+        return mongo.command(doc! { "update": "orders", "updates": [update] }).map(drop);
     }
-    let changes = format!(
-        "UPDATE orders_archive SET status = 'lost' WHERE id = 1; UPDATE orders_archive SET drumlin_segment = '{stray}' WHERE id = 3"
-    );
-    project.store.tables.as_ref().context("archive tables")?.execute(&changes).map(drop)
+    let update = format!("UPDATE orders_archive SET {column} = '{value}' WHERE id = {order}");
+    project.store.tables.as_ref().context("archive tables")?.execute(&update).map(drop)
 }
 
 cases!(conforms {
@@ -35,12 +32,12 @@ fn conforms(engine: Engine, store: StoreKind) -> Result<()> {
     let project = Project::new(&database, store, &shop::job("2023-09-10"))?;
     let (original, first) = (database.snapshot()?, get(&project, 7)?);
 
-    // The worker dies with its rows deleted, and some of them published.
-    let gate = project.gate("shelf.put");
-    let run = gate.hold(project.run())?;
+    // Settling fails with the rows deleted and published, and is done again.
+    let gate = project.gate("settle.sealed");
+    let run = gate.hold_with("shelf.put=1*error", project.run())?;
     assert_eq!(get(&project, 7)?["record"], first["record"]);
-    run.kill()?;
-    project.run().report()?;
+    gate.open()?;
+    run.wait()?.report()?;
     let archived = get(&project, 7)?;
     assert_eq!((&archived["found_in"], &archived["record"]), (&"archive".into(), &first["record"]));
     assert_eq!(project.drumlin("restore JOB --key 7 --yes").report()?.tables["orders"], 1);
@@ -50,14 +47,18 @@ fn conforms(engine: Engine, store: StoreKind) -> Result<()> {
     assert!(project.archive()?.rows("orders", "id")?.is_empty());
 
     database.execute("ALTER TABLE orders ADD COLUMN gift INTEGER; UPDATE orders SET gift = id")?;
-    let oracle = shop::oracle(&database, CUTOFF)?;
-    project.write_job(&shop::job(CUTOFF))?;
+    let oracle = shop::oracle(&database, LATER)?;
+    project.write_job(&shop::job(LATER))?;
     oracle.check_report(&project.run().report()?)?;
     oracle.check_archived(&project)?;
     assert_eq!(get(&project, 70)?["record"]["gift"], 70);
     assert!(project.archive()?.files("_drumlin/staging").is_empty());
 
-    tamper(&project)?;
+    tamper(&project, 1, "status", "lost")?;
+    project.drumlin("verify JOB").exits(0)?;
+    let Verification { problems, .. } = project.drumlin("verify JOB --full").exits(3)?.json()?;
+    assert!(problems.len() == 1 && problems[0].contains("changed rows"), "{problems:?}");
+    tamper(&project, 3, "drumlin_segment", "0000000099-00000000")?;
     let Verification { problems, .. } = project.drumlin("verify JOB").exits(3)?.json()?;
     assert!(
         problems.len() == 2 && problems[0].contains(", and not ") && problems[1].contains("in no manifest"),

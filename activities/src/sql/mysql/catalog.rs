@@ -133,6 +133,24 @@ impl Catalog for MySql {
         Ok(columns.map(column).collect())
     }
 
+    async fn outline(&self, db: &mut Db, name: &TableName) -> Result<Facts> {
+        let this = self.is("", name);
+        let usable = if self.mariadb { "ignored = 'NO'" } else { "is_visible = 'YES'" };
+        let parts = format!(
+            "SELECT index_name, 1 - non_unique, IF(sub_part IS NULL, column_name, '') FROM information_schema.statistics
+             WHERE {this} AND index_type = 'BTREE' AND {usable} ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index"
+        );
+        Ok(Facts {
+            table: Table {
+                name: Some(name.clone()),
+                columns: self.columns(db, name).await?,
+                ..Table::default()
+            },
+            indexes: indexes(db.list(&parts).await?),
+            ..Facts::default()
+        })
+    }
+
     async fn describe(&self, db: &mut Db, name: &TableName) -> Result<Facts> {
         let this = self.is("", name);
         let sql = format!(
@@ -152,25 +170,15 @@ impl Catalog for MySql {
                 self.qualified(name)
             ));
         }
-        let usable = if self.mariadb { "ignored = 'NO'" } else { "is_visible = 'YES'" };
-        let parts = format!(
-            "SELECT index_name, 1 - non_unique, IF(sub_part IS NULL, column_name, '') FROM information_schema.statistics
-             WHERE {this} AND index_type = 'BTREE' AND {usable} ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index"
-        );
+        let outline = self.outline(db, name).await?;
         Ok(Facts {
-            table: Table {
-                name: Some(name.clone()),
-                columns: self.columns(db, name).await?,
-                delete_triggers: self.triggers(db, name, "DELETE").await?,
-                ..Table::default()
-            },
-            indexes: indexes(db.list(&parts).await?),
+            table: Table { delete_triggers: self.triggers(db, name, "DELETE").await?, ..outline.table },
             rows: rows.parse().unwrap_or_default(),
             bytes: bytes.parse().unwrap_or_default(),
             refusals,
             insert_triggers: self.triggers(db, name, "INSERT").await?,
             update_triggers: self.triggers(db, name, "UPDATE").await?,
-            ..Facts::default()
+            ..outline
         })
     }
 

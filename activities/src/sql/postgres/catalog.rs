@@ -178,21 +178,33 @@ impl Catalog for Postgres {
         Ok(columns.collect())
     }
 
-    async fn describe(&self, db: &mut Db, name: &TableName) -> Result<Facts> {
-        let (oid, parts) = (self.oid(name), self.parts(name));
-        // A table that was never analyzed has a size but no count.
-        let sql = format!(
-            "SELECT bool_or(relkind = 'p'),
-               sum(CASE WHEN relkind = 'p' THEN 0 WHEN reltuples > 0 THEN reltuples ELSE pg_relation_size(oid) / 150 END)::bigint,
-               sum(pg_total_relation_size(oid))
-             FROM pg_class WHERE oid = ANY({parts})"
-        );
-        let [partitioned, rows, bytes] = db.list(&sql).await?.pop().context("a sum has one row")?;
+    async fn outline(&self, db: &mut Db, name: &TableName) -> Result<Facts> {
+        let oid = self.oid(name);
+        let kinds = format!("SELECT relkind, relhassubclass FROM pg_class WHERE oid = {oid}");
+        let [kind, has_heirs] = db.list(&kinds).await?.pop().unwrap_or_default();
         let heirs = format!(
             "WITH RECURSIVE heirs(oid) AS (SELECT {oid} UNION SELECT inhrelid FROM pg_inherits JOIN heirs ON inhparent = heirs.oid)
              SELECT nspname, relname FROM heirs JOIN pg_class USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
              WHERE heirs.oid <> {oid} AND NOT relispartition ORDER BY 1, 2"
         );
+        let columns = self.columns(db, name).await?;
+        Ok(Facts {
+            table: Table { name: Some(name.clone()), columns, partitioned: kind == "p", ..Table::default() },
+            indexes: indexes(self.indexes(db, name).await?),
+            heirs: if has_heirs == "t" { table_names(db, &heirs).await? } else { Vec::new() },
+            ..Facts::default()
+        })
+    }
+
+    async fn describe(&self, db: &mut Db, name: &TableName) -> Result<Facts> {
+        let (oid, parts) = (self.oid(name), self.parts(name));
+        // A table that was never analyzed has a size but no count.
+        let sql = format!(
+            "SELECT sum(CASE WHEN relkind = 'p' THEN 0 WHEN reltuples > 0 THEN reltuples ELSE pg_relation_size(oid) / 150 END)::bigint,
+               sum(pg_total_relation_size(oid))
+             FROM pg_class WHERE oid = ANY({parts})"
+        );
+        let [rows, bytes] = db.list(&sql).await?.pop().context("a sum has one row")?;
         let wholes = format!(
             "SELECT nspname, relname FROM pg_partition_ancestors({oid}) JOIN pg_class c ON c.oid = relid
              JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid <> {oid}"
@@ -200,23 +212,17 @@ impl Catalog for Postgres {
         let unvalidated = format!(
             "SELECT DISTINCT conname FROM pg_constraint WHERE conrelid = ANY({parts}) AND NOT convalidated"
         );
+        let outline = self.outline(db, name).await?;
         Ok(Facts {
-            table: Table {
-                name: Some(name.clone()),
-                columns: self.columns(db, name).await?,
-                partitioned: partitioned == "t",
-                delete_triggers: self.triggers(db, &parts, 8, '4').await?,
-                ..Table::default()
-            },
-            indexes: indexes(self.indexes(db, name).await?),
+            table: Table { delete_triggers: self.triggers(db, &parts, 8, '4').await?, ..outline.table },
             rows: rows.parse().unwrap_or_default(),
             bytes: bytes.parse().unwrap_or_default(),
             refusals: self.refusals(db, &oid, &parts).await?,
             unvalidated: db.records(&unvalidated).await?.concat(),
-            heirs: table_names(db, &heirs).await?,
             wholes: table_names(db, &wholes).await?,
             insert_triggers: self.triggers(db, &parts, 4, '3').await?,
             update_triggers: self.triggers(db, &parts, 16, '2').await?,
+            ..outline
         })
     }
 
