@@ -120,7 +120,7 @@ impl Job {
     pub(crate) fn collection(&self) -> Result<String> {
         Ok(match self.destination()? {
             Destination::Documents(_) => {
-                self.policy.archiving.collection.clone().unwrap_or(self.table.clone())
+                self.policy.archiving.collection.clone().unwrap_or(self.table.replace(['.', '$'], "_"))
             }
             _ => String::new(),
         })

@@ -182,7 +182,12 @@ fn among(stored: &Stored<'_>, families: &[i64]) -> Document {
 impl Shelf for Mongo {
     async fn refusals(&self, manifest: &Manifest) -> Result<Vec<String>> {
         let name = &manifest.collection;
-        if name.is_empty() || name.contains(['$', '\0']) || name.starts_with("system.") || name == OBJECTS {
+        if name.is_empty()
+            || name.contains(['$', '\0'])
+            || name.starts_with('.')
+            || name.starts_with("system.")
+            || name == OBJECTS
+        {
             return Ok(vec![format!(
                 "`{name}` cannot be the name of a collection; give the job a `collection`"
             )]);

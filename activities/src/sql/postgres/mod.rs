@@ -22,6 +22,21 @@ const SETTINGS: &str = "SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyl
     SET LOCAL TimeZone = 'UTC'; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; \
     SET LOCAL xmloption = content; SET LOCAL array_nulls = on; SET LOCAL row_security = off; SET LOCAL jit = off";
 
+/// Types whose values name something that another database need not have.
+const NAMES_OF_OBJECTS: [&str; 11] = [
+    "regclass",
+    "regcollation",
+    "regconfig",
+    "regdictionary",
+    "regnamespace",
+    "regoper",
+    "regoperator",
+    "regproc",
+    "regprocedure",
+    "regrole",
+    "regtype",
+];
+
 /// The built-in type in which a column travels, with its own and its array's OID.
 fn wire_type(column: &Column) -> (&'static str, u32, u32) {
     match column.encoding() {
@@ -167,7 +182,9 @@ impl Dialect for Postgres {
         let is_known =
             !db.text(&format!("SELECT to_regtype({})", self.text(&column.sql_type))).await?.is_empty();
         Ok(match column.encoding() {
-            _ if is_known => column.sql_type.clone(),
+            _ if is_known && !NAMES_OF_OBJECTS.contains(&column.sql_type.trim_end_matches("[]")) => {
+                column.sql_type.clone()
+            }
             Encoding::DecimalText => format!("numeric({},{})", column.precision, column.scale),
             _ => db.text(&format!("SELECT format_type({}, NULL)", wire_type(column).1)).await?,
         })
