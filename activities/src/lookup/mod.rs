@@ -12,6 +12,7 @@ use futures::future::{Either, select};
 use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Map, Value};
+use tokio::task::JoinHandle;
 
 use crate::failpoint;
 use crate::family::{Kin, Nested, child_tables, field_of, from_the_leaves};
@@ -147,10 +148,13 @@ fn document(tree: &Tree, kin: &Kin<'_>, root: usize) -> Value {
 pub async fn look_up(job: &Job, query: Query) -> Result<Answer> {
     job.to()?;
     let wanted = Wanted::new(job, query)?;
-    let (archive, mut tries) = (job.archive().await?, 1);
+    // Apart, because opening a store keeps a thread busy with the system's certificates.
+    let ask_source = || tokio::spawn(Live::open(job.clone(), wanted.clone()));
+    let (mut first, mut tries) = (ask_source(), 1);
+    let archive = job.archive().await?;
     loop {
-        match look(job, &archive, &wanted).await {
-            Err(error) if tries < TRIES && is_damage(&error) => tries += 1,
+        match look(first, &archive, &wanted).await {
+            Err(error) if tries < TRIES && is_damage(&error) => (first, tries) = (ask_source(), tries + 1),
             records => return Ok(Answer { records: records?, store_requests: archive.store.requests() }),
         }
     }
@@ -158,9 +162,12 @@ pub async fn look_up(job: &Job, query: Query) -> Result<Answer> {
 
 /// A record leaves the source for staging, and staging for a manifest, and is looked for in that order. A restore
 /// takes it back, so the source is asked again, until no segment has been opened that could have taken it once more.
-async fn look(job: &Job, archive: &Archive, wanted: &Wanted) -> Result<Vec<Record>> {
+async fn look(
+    first: JoinHandle<Result<(Live, Seen)>>,
+    archive: &Archive,
+    wanted: &Wanted,
+) -> Result<Vec<Record>> {
     let is_unique = wanted.index == Index::Key;
-    let first = tokio::spawn(Live::open(job.clone(), wanted.clone()));
     // The index has only settled segments, and says where it ends, so it can be read meanwhile.
     let (first, indexed) = match select(first, pin!(archived::indexed(archive, wanted))).await {
         Either::Left((Ok(Ok((_, seen))), _)) if is_unique && !seen.records.is_empty() => {
