@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::Parser;
 use drumlin_tests::Engine;
-use drumlin_tests::faults::Campaign;
+use drumlin_tests::faults::{Campaign, Scope};
 
 const FAULTS_A_LINE: u64 = 50;
 
@@ -24,6 +24,9 @@ struct Options {
     /// Jobs at once, for each engine
     #[arg(long, default_value_t = 3)]
     jobs: usize,
+    /// Restore after each run: all, an age or a key
+    #[arg(long)]
+    restore: bool,
 }
 
 fn engine(name: &str) -> Result<Engine, &'static str> {
@@ -31,13 +34,14 @@ fn engine(name: &str) -> Result<Engine, &'static str> {
 }
 
 fn main() -> Result<ExitCode> {
-    let Options { faults, seed, engine, jobs } = Options::parse();
+    let Options { faults, seed, engine, jobs, restore } = Options::parse();
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     let engines = if engine.is_empty() { Engine::ALL.to_vec() } else { engine };
     println!("Seed: {seed}");
 
     let (started, mut shown) = (Instant::now(), 0);
-    let figures = Campaign { faults, seed, engines, jobs_an_engine: jobs }.run(|figures| {
+    let scope = Scope { restores: restore, lookups: true };
+    let figures = Campaign { faults, seed, engines, jobs_an_engine: jobs }.run_with(scope, |figures| {
         if figures.total_faults() >= shown + FAULTS_A_LINE {
             shown += FAULTS_A_LINE;
             eprint!("{shown} faults after {:.0?}\n{}", started.elapsed(), figures.findings);

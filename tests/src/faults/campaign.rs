@@ -7,8 +7,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 
+use super::checker::{Expected, check};
 use super::figures::{Scoreboard, add};
-use super::operator::Operator;
+use super::operator::{Operator, RESTORE, RUN};
+use super::reader::look_up_at_random;
 use super::workers::{Worker, time_takeover};
 use super::{Figures, Workload};
 use crate::support::in_parallel;
@@ -18,6 +20,7 @@ const TICK: Duration = Duration::from_millis(100);
 const TICKS_A_SIGNAL: u32 = 500;
 const TICKS_A_CONTROL: u32 = 650;
 const BETWEEN_WRITES: Duration = Duration::from_millis(150);
+const BETWEEN_LOOKUPS: Duration = Duration::from_secs(1);
 const WORKERS_A_JOB: usize = 2;
 /// A restart stalls every job on its server, so each server has one for this many faults.
 const FAULTS_A_RESTART: u64 = 80;
@@ -30,16 +33,30 @@ pub struct Campaign {
     pub jobs_an_engine: usize,
 }
 
+/// What a campaign does besides archiving to a store.
+#[derive(Clone, Copy, Default)]
+pub struct Scope {
+    /// A restore follows each run.
+    pub restores: bool,
+    pub lookups: bool,
+}
+
 struct Underway<'a> {
     campaign: &'a Campaign,
+    scope: Scope,
     board: Scoreboard,
     is_broken: AtomicBool,
 }
 
 impl Campaign {
+    pub fn run(&self, watch: impl FnMut(&Figures) + Send) -> Result<Figures> {
+        self.run_with(Scope::default(), watch)
+    }
+
     /// `watch` is called about once a second.
-    pub fn run(&self, mut watch: impl FnMut(&Figures) + Send) -> Result<Figures> {
-        let underway = Underway { campaign: self, board: Scoreboard::default(), is_broken: false.into() };
+    pub fn run_with(&self, scope: Scope, mut watch: impl FnMut(&Figures) + Send) -> Result<Figures> {
+        let underway =
+            Underway { campaign: self, scope, board: Scoreboard::default(), is_broken: false.into() };
         let mut rng = Rng::with_seed(self.seed);
         let sites = self.engines.iter().map(|&engine| (engine, rng.fork()));
         thread::scope(|scope| {
@@ -72,19 +89,25 @@ impl Underway<'_> {
         let mut jobs = Vec::new();
         for store in [StoreKind::S3, StoreKind::Folder].into_iter().cycle().take(self.campaign.jobs_an_engine)
         {
-            jobs.push((Workload::on(&servers, engine, store, &mut rng)?, rng.fork()));
+            jobs.push((
+                Workload::on(&servers, engine, store, &mut rng)?,
+                rng.fork(),
+                Operator::new(self.scope.restores),
+            ));
         }
-        in_parallel(&mut jobs, |(workload, rng)| {
+        in_parallel(&mut jobs, |(workload, rng, _)| {
             let took = time_takeover(&workload.project, rng)?;
             self.board.figures().resumed_after.push(took);
             Ok(())
         })?;
         thread::scope(|scope| {
             let restarts = scope.spawn(|| self.unless_broken(self.restart(&servers, &names, &mut rng)));
-            in_parallel(&mut jobs, |(workload, rng)| self.unless_broken(self.harass(workload, rng)))?;
+            in_parallel(&mut jobs, |(workload, rng, operator)| {
+                self.unless_broken(self.harass(workload, operator, rng))
+            })?;
             restarts.join().expect("restarting does not panic")
         })?;
-        in_parallel(&jobs, |(workload, _)| self.finish(workload))
+        in_parallel(jobs, |(workload, _, operator)| self.finish(&workload, operator.leave()))
     }
 
     fn restart(&self, servers: &Servers, names: &[&str], rng: &mut Rng) -> Result<()> {
@@ -103,7 +126,8 @@ impl Underway<'_> {
         Ok(())
     }
 
-    fn harass(&self, Workload { project, database, writers }: &mut Workload, rng: &mut Rng) -> Result<()> {
+    fn harass(&self, workload: &mut Workload, operator: &mut Operator, rng: &mut Rng) -> Result<()> {
+        let (Workload { project, database, writers }, mut keys) = (workload, rng.fork());
         thread::scope(|scope| {
             for writer in writers {
                 scope.spawn(|| {
@@ -113,21 +137,29 @@ impl Underway<'_> {
                     }
                 });
             }
-            self.unless_broken(self.work_under_faults(project, rng))
+            let lookups = scope.spawn(|| {
+                while self.scope.lookups && !self.is_over() {
+                    self.unless_broken(look_up_at_random(project, &self.board, &mut keys))?;
+                    sleep(BETWEEN_LOOKUPS);
+                }
+                Ok(())
+            });
+            self.unless_broken(self.work_under_faults(project, operator, rng))?;
+            lookups.join().expect("looking up does not panic")
         })
     }
 
-    fn work_under_faults(&self, project: &Project, rng: &mut Rng) -> Result<()> {
-        let workers = (0..WORKERS_A_JOB).map(|_| Worker::start(project, rng));
-        let (mut workers, mut operator) = (workers.collect::<Result<Vec<_>>>()?, Operator::default());
+    fn work_under_faults(&self, project: &Project, operator: &mut Operator, rng: &mut Rng) -> Result<()> {
+        let workers = (0..WORKERS_A_JOB).map(|_| Worker::start(project, self.scope, rng));
+        let mut workers = workers.collect::<Result<Vec<_>>>()?;
         while !self.is_over() {
             sleep(TICK);
             for worker in &mut workers {
                 if !worker.tend(&self.board, rng)? {
-                    *worker = Worker::start(project, rng)?;
+                    *worker = Worker::start(project, self.scope, rng)?;
                 }
             }
-            operator.tend(project, &self.board)?;
+            operator.tend(project, &self.board, rng)?;
             if rng.u32(..TICKS_A_SIGNAL) == 0 {
                 workers[rng.usize(..WORKERS_A_JOB)].strike(&self.board, rng)?;
             }
@@ -138,22 +170,30 @@ impl Underway<'_> {
         Ok(())
     }
 
-    fn finish(&self, workload: &Workload) -> Result<()> {
-        let _worker = workload.project.drumlin("worker").spawn()?;
+    fn finish(&self, workload: &Workload, last_command: String) -> Result<()> {
+        let project = &workload.project;
+        let _worker = project.drumlin("worker").spawn()?;
         // The open run ends, or was being cancelled; the next takes what was written since it began.
-        workload.project.run().output()?;
-        let last = workload.project.run().report()?;
-        ensure!(last.state == State::Done, "the last run did not finish: {last:?}");
-
-        let findings = workload.findings()?;
-        let mut figures = self.board.figures();
-        figures.findings.archived += findings.archived;
-        for (damage, cases) in findings.damage {
-            let engine = workload.database.engine.name();
-            cases.into_iter().for_each(|case| figures.findings.add(damage, format!("{engine}: {case}")));
+        project.drumlin(&last_command).output()?;
+        let check_after = |command: &str, expected: Expected| {
+            let report = project.drumlin(command).report()?;
+            ensure!(report.state == State::Done, "the last run did not finish: {report:?}");
+            let (findings, engine) = (check(workload, expected)?, workload.database.engine.name());
+            let mut figures = self.board.figures();
+            figures.findings.archived += findings.archived;
+            for (damage, cases) in findings.damage {
+                cases.into_iter().for_each(|case| figures.findings.add(damage, format!("{engine}: {case}")));
+            }
+            Ok(())
+        };
+        if self.scope.restores {
+            check_after(RUN, Expected::ArchivedAgain)?;
+            check_after(RESTORE, Expected::Restored)?;
+        } else {
+            check_after(RUN, Expected::Archived)?;
         }
         for (kind, count) in workload.writers.iter().flat_map(|writer| &writer.writes) {
-            add(&mut figures.writes, kind, *count);
+            add(&mut self.board.figures().writes, kind, *count);
         }
         Ok(())
     }

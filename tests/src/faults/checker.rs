@@ -18,8 +18,10 @@ pub enum Damage {
     Resurrected,
     /// A row is not with its parent.
     SplitFamily,
-    /// An old order is in the source, or a young one in the archive.
+    /// An old order is in the source after a run, or an order in the archive that should not be.
     Misplaced,
+    /// A look-up did not give a whole family.
+    Missed,
     Stray,
     Unverified,
     Unpruned,
@@ -62,11 +64,20 @@ enum Place {
 
 type Copies = HashMap<RowId, Vec<(Place, Version)>>;
 
-pub(super) fn check(workload: &Workload) -> Result<Findings> {
+/// What the job's runs should have left.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Expected {
+    Archived,
+    /// The same, though rows have come back meanwhile.
+    ArchivedAgain,
+    Restored,
+}
+
+pub(super) fn check(workload: &Workload, expected: Expected) -> Result<Findings> {
     let (mut findings, copies) = (Findings::default(), read_copies(workload)?);
     findings.archived = copies.values().flatten().filter(|(place, _)| *place != Place::Source).count() as u64;
-    check_rows(workload, &copies, &mut findings);
-    check_families(&copies, &mut findings);
+    check_rows(workload, &copies, expected, &mut findings);
+    check_families(&copies, expected, &mut findings);
     check_tidiness(workload, &mut findings)?;
     Ok(findings)
 }
@@ -86,7 +97,7 @@ fn read_copies(Workload { project, database, .. }: &Workload) -> Result<Copies> 
     Ok(copies)
 }
 
-fn check_rows(workload: &Workload, copies: &Copies, findings: &mut Findings) {
+fn check_rows(workload: &Workload, copies: &Copies, expected: Expected, findings: &mut Findings) {
     let fates: HashMap<_, _> = workload.writers.iter().flat_map(|writer| &writer.log.rows).collect();
     let never_written = Fate::default();
     for row in fates.keys().copied().chain(copies.keys().filter(|row| !fates.contains_key(row))) {
@@ -97,7 +108,7 @@ fn check_rows(workload: &Workload, copies: &Copies, findings: &mut Findings) {
             [] => Damage::Lost,
             [_, _, ..] => Damage::Duplicated,
             _ if possible.iter().all(Option::is_none) => Damage::Resurrected,
-            [(Place::Source, _)] if *left_source => Damage::Resurrected,
+            [(Place::Source, _)] if *left_source && expected == Expected::Archived => Damage::Resurrected,
             [(_, version)] if !possible.contains(&Some(*version)) => Damage::Stale,
             _ => continue,
         };
@@ -105,11 +116,14 @@ fn check_rows(workload: &Workload, copies: &Copies, findings: &mut Findings) {
     }
 }
 
-fn check_families(copies: &Copies, findings: &mut Findings) {
+fn check_families(copies: &Copies, expected: Expected, findings: &mut Findings) {
     for (row, found) in copies {
         for (place, Version { link, .. }) in found {
             let damage = match row.0 {
-                ORDERS => ((*link == YOUNG) != (*place == Place::Source)).then_some(Damage::Misplaced),
+                ORDERS => {
+                    let is_due_in_source = *link == YOUNG || expected == Expected::Restored;
+                    (is_due_in_source != (*place == Place::Source)).then_some(Damage::Misplaced)
+                }
                 child => {
                     let mut parents = copies.get(&(child - 1, *link)).into_iter().flatten();
                     parents.all(|(parents_place, _)| parents_place != place).then_some(Damage::SplitFamily)

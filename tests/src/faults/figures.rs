@@ -14,7 +14,10 @@ pub struct Figures {
     /// The faults that failpoints made, by failpoint.
     pub failpoints: Counts,
     pub writes: Counts,
+    /// By outcome.
+    pub lookups: Counts,
     pub runs_finished: u64,
+    pub restores_finished: u64,
     /// From the death of a worker in mid-step until another took the step up.
     pub resumed_after: Vec<Duration>,
     pub findings: Findings,
@@ -47,16 +50,19 @@ pub(super) fn add(counts: &mut Counts, name: &str, count: u64) {
 impl fmt::Display for Figures {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let faults = format!("Faults: {}", self.total_faults());
-        for (title, counts) in
-            [(faults.as_str(), &self.faults), ("At failpoints:", &self.failpoints), ("Writes:", &self.writes)]
-        {
+        for (title, counts) in [
+            (faults.as_str(), &self.faults),
+            ("At failpoints:", &self.failpoints),
+            ("Writes:", &self.writes),
+            ("Look-ups:", &self.lookups),
+        ] {
             writeln!(out, "{title}")?;
             counts.iter().try_for_each(|(name, count)| writeln!(out, "{count:>9}  {name}"))?;
         }
         writeln!(
             out,
-            "Archived: {} rows, with {} runs finished",
-            self.findings.archived, self.runs_finished
+            "Archived: {} rows, with {} runs and {} restores finished",
+            self.findings.archived, self.runs_finished, self.restores_finished
         )?;
         writeln!(out, "Work resumed after a killed worker in: {:.1?}", self.resumed_after)?;
         writeln!(out, "Damage: {}", self.findings.damage.values().map(Vec::len).sum::<usize>())?;

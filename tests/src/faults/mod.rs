@@ -6,12 +6,13 @@ mod checker;
 mod figures;
 mod log;
 mod operator;
+mod reader;
 mod tables;
 mod workers;
 mod workload;
 mod writer;
 
-pub use campaign::Campaign;
+pub use campaign::{Campaign, Scope};
 pub use checker::{Damage, Findings};
 pub use figures::Figures;
 pub use log::Change;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use fastrand::Rng;
 
-use super::Damage;
 use super::figures::{Scoreboard, add};
+use super::{Damage, Scope};
 use crate::{Process, Project, Signal};
 
 const STEP_POINTS: &[&str] = &[
@@ -30,6 +30,7 @@ const STEP_POINTS: &[&str] = &[
     "settle.cleared",
     "settle.done",
 ];
+const RESTORE_POINTS: &[&str] = &["restore.chunk", "restore.committed", "restore.done"];
 /// Each with the percentage of its hits that fail. The first is before a call, the others after it took effect.
 const STORE_POINTS: &[(&str, f64)] = &[
     ("store.called", 0.4),
@@ -55,8 +56,9 @@ pub(super) struct Worker {
 
 impl Worker {
     /// It fails now and then at every failpoint, and dies or freezes once at one of them.
-    pub fn start(project: &Project, rng: &mut Rng) -> Result<Self> {
-        let errors = STEP_POINTS.iter().map(|name| (*name, STEP_ERROR_PERCENT)).chain(STORE_POINTS.to_vec());
+    pub fn start(project: &Project, scope: Scope, rng: &mut Rng) -> Result<Self> {
+        let steps = STEP_POINTS.iter().chain(RESTORE_POINTS.iter().filter(|_| scope.restores));
+        let errors = steps.map(|name| (*name, STEP_ERROR_PERCENT)).chain(STORE_POINTS.to_vec());
         let errors: Vec<_> = errors.collect();
         let mut points: Vec<_> =
             errors.iter().map(|(name, percent)| format!("{name}={percent}%error")).collect();

@@ -4,13 +4,16 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 
 use super::Change;
-use super::checker::{Findings, check};
+use super::checker::{Expected, Findings, check};
 use super::tables::{JOB, SCHEMA};
-use super::writer::{WRITERS, Writer};
+use super::writer::{RECENT, WRITERS, Writer};
 use crate::{Database, Engine, Invocation, Project, Servers, StoreKind};
 
 /// Enough for several chunks.
 const FIRST_FAMILIES: usize = 400;
+
+/// The first of those are never among a writer's recent rows.
+pub(super) const UNTOUCHED_FAMILIES: i64 = FIRST_FAMILIES as i64 - RECENT * WRITERS;
 
 pub struct Workload {
     pub project: Project,
@@ -75,7 +78,7 @@ impl Workload {
 
     /// What is wrong, given that a run has finished since the last write.
     pub fn findings(&self) -> Result<Findings> {
-        check(self)
+        check(self, Expected::Archived)
     }
 
     pub fn check(&self) -> Result<()> {

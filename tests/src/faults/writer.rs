@@ -12,7 +12,7 @@ use crate::{Connection, Counts, Database};
 /// Writers take keys in turn, so that they meet in every chunk and never on one row.
 pub(super) const WRITERS: i64 = 2;
 /// Changes go to this many of a table's newest rows, which a run is likely to be moving.
-const RECENT: i64 = 120;
+pub(super) const RECENT: i64 = 120;
 const FAMILIES_AN_INSERT: usize = 5;
 
 pub(super) struct Writer {
