@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::Parser;
 use drumlin_tests::Engine;
-use drumlin_tests::faults::{Campaign, Scope};
+use drumlin_tests::faults::{Campaign, Destination, Scope};
 
 const FAULTS_A_LINE: u64 = 50;
 
@@ -24,6 +24,8 @@ struct Options {
     /// Jobs at once, for each engine
     #[arg(long, default_value_t = 3)]
     jobs: usize,
+    #[arg(long, value_enum, default_value_t)]
+    to: Destination,
     /// Restore after each run: all, an age or a key
     #[arg(long)]
     restore: bool,
@@ -34,13 +36,13 @@ fn engine(name: &str) -> Result<Engine, &'static str> {
 }
 
 fn main() -> Result<ExitCode> {
-    let Options { faults, seed, engine, jobs, restore } = Options::parse();
+    let Options { faults, seed, engine, jobs, to, restore } = Options::parse();
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     let engines = if engine.is_empty() { Engine::ALL.to_vec() } else { engine };
     println!("Seed: {seed}");
 
     let (started, mut shown) = (Instant::now(), 0);
-    let scope = Scope { restores: restore, lookups: true };
+    let scope = Scope { destination: to, restores: restore, lookups: true };
     let figures = Campaign { faults, seed, engines, jobs_an_engine: jobs }.run_with(scope, |figures| {
         if figures.total_faults() >= shown + FAULTS_A_LINE {
             shown += FAULTS_A_LINE;

@@ -33,9 +33,20 @@ pub struct Campaign {
     pub jobs_an_engine: usize,
 }
 
-/// What a campaign does besides archiving to a store.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Destination {
+    /// MinIO and folders, in turn
+    #[default]
+    Store,
+    /// Archive tables in another database on the source's server
+    Tables,
+    Mongodb,
+}
+
+/// Where a campaign archives to, and what it does besides.
 #[derive(Clone, Copy, Default)]
 pub struct Scope {
+    pub destination: Destination,
     /// A restore follows each run.
     pub restores: bool,
     pub lookups: bool,
@@ -84,11 +95,17 @@ impl Underway<'_> {
     /// One engine's jobs, on servers of their own.
     fn site(&self, engine: Engine, mut rng: Rng) -> Result<()> {
         let database = (engine != Engine::Sqlite).then_some(engine.name());
-        let names: Vec<_> = database.into_iter().chain(["minio", "temporal"]).collect();
-        let servers = Servers::private(&names)?;
+        let (server, stores) = match self.scope.destination {
+            Destination::Store => (Some("minio"), [StoreKind::S3, StoreKind::Folder]),
+            Destination::Tables => (None, [StoreKind::Sql(engine); 2]),
+            Destination::Mongodb => (Some("mongodb"), [StoreKind::Mongo; 2]),
+        };
+        let names: Vec<_> = database.into_iter().chain(server).chain(["temporal"]).collect();
+        // A project is given MinIO's address whether it archives there or not.
+        let idle = (server != Some("minio")).then_some("minio");
+        let servers = Servers::private(&Vec::from_iter(names.iter().copied().chain(idle)))?;
         let mut jobs = Vec::new();
-        for store in [StoreKind::S3, StoreKind::Folder].into_iter().cycle().take(self.campaign.jobs_an_engine)
-        {
+        for store in stores.into_iter().cycle().take(self.campaign.jobs_an_engine) {
             jobs.push((
                 Workload::on(&servers, engine, store, &mut rng)?,
                 rng.fork(),

@@ -1,4 +1,4 @@
-//! Compares the source, and the archive as DuckDB reads it, with the writers' logs.
+//! Compares the source, and the archive as DuckDB or its database's own driver reads it, with the writers' logs.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -140,7 +140,7 @@ fn check_tidiness(Workload { project, database, .. }: &Workload, findings: &mut 
     for file in project.archive()?.files("_drumlin/staging") {
         findings.add(Damage::Stray, file.display().to_string());
     }
-    let Verification { problems, tables, .. } = project.drumlin("verify JOB").output()?.json()?;
+    let Verification { problems, tables, .. } = project.drumlin("verify JOB --full").output()?.json()?;
     let rows: u64 = TABLES.iter().filter_map(|table| tables.get(table.name)).sum();
     let miscount = (rows != findings.archived).then(|| format!("verify counts {rows} rows"));
     problems.into_iter().chain(miscount).for_each(|problem| findings.add(Damage::Unverified, problem));

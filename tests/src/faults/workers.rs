@@ -6,7 +6,7 @@ use anyhow::Result;
 use fastrand::Rng;
 
 use super::figures::{Scoreboard, add};
-use super::{Damage, Scope};
+use super::{Damage, Destination, Scope};
 use crate::{Process, Project, Signal};
 
 const STEP_POINTS: &[&str] = &[
@@ -31,6 +31,8 @@ const STEP_POINTS: &[&str] = &[
     "settle.done",
 ];
 const RESTORE_POINTS: &[&str] = &["restore.chunk", "restore.committed", "restore.done"];
+/// Between one lot of rows and the next, in tables or documents.
+const SHELF_POINTS: &[&str] = &["shelf.put"];
 /// Each with the percentage of its hits that fail. The first is before a call, the others after it took effect.
 const STORE_POINTS: &[(&str, f64)] = &[
     ("store.called", 0.4),
@@ -58,6 +60,7 @@ impl Worker {
     /// It fails now and then at every failpoint, and dies or freezes once at one of them.
     pub fn start(project: &Project, scope: Scope, rng: &mut Rng) -> Result<Self> {
         let steps = STEP_POINTS.iter().chain(RESTORE_POINTS.iter().filter(|_| scope.restores));
+        let steps = steps.chain(SHELF_POINTS.iter().filter(|_| scope.destination != Destination::Store));
         let errors = steps.map(|name| (*name, STEP_ERROR_PERCENT)).chain(STORE_POINTS.to_vec());
         let errors: Vec<_> = errors.collect();
         let mut points: Vec<_> =
