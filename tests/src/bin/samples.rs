@@ -112,7 +112,7 @@ fn live_records(sample: &Sample, database: &Database, project: &Project) -> Resu
         connection.texts::<1>(&format!("SELECT {key_column} FROM {} ORDER BY 1", sample.root()))?.concat();
     let record = |key: &String| {
         let record = get(project, key)?["record"].take();
-        ensure!(record[key_column].to_string() == *key, "get {key} gave {record}");
+        ensure!(record[key_column] == key.parse::<u64>()?, "get {key} gave {record}");
         if let Some((child, child_key)) = sample.child {
             let query = format!("SELECT {child_key} FROM {child} WHERE {key_column} = {key}");
             let expected = BTreeSet::from_iter(connection.texts::<1>(&query)?.concat());
