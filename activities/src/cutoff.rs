@@ -46,7 +46,8 @@ impl Selection {
             job.table.rsplit('.').next().unwrap_or(own_name)
         };
         // The line break ends a trailing comment.
-        let filter = job.bound_filter(dialect)?.map_or("1 = 1".to_owned(), |filter| format!("({filter}\n)"));
+        let filter =
+            job.bound_filter(dialect, root)?.map_or("1 = 1".to_owned(), |filter| format!("({filter}\n)"));
         let age =
             job.age.as_ref().map(|age| Cutoff::new(dialect, age, root, alias, as_of, &filter)).transpose()?;
         let matches = match (&age, &job.filter) {

@@ -188,7 +188,7 @@ fn mysql_class(number: u16, state: &str) -> Class {
             _,
         )
         | (_, "08" | "25" | "40" | "70") => Class::Outage,
-        (1111 | 1267 | 1271, _) | (_, "42" | "21") => Class::Statement,
+        (1093 | 1111 | 1267 | 1271, _) | (_, "42" | "21") => Class::Statement,
         _ => Class::Other,
     }
 }

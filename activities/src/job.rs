@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use crate::backfill::Backfill;
 use crate::connection::Connection;
-use crate::params::Params;
+use crate::params::{ParamType, Params};
 use crate::policy::Policy;
 use crate::purge::Purge;
 use crate::sql::Source;
@@ -34,6 +34,7 @@ pub struct Job {
     pub max_family_rows: u64,
     pub max_family_bytes: u64,
     pub policy: Policy,
+    pub param_types: BTreeMap<String, ParamType>,
     /// The values of one run; see [`Job::with_params`].
     pub params: Params,
 }
@@ -156,6 +157,17 @@ impl Job {
             ("links", self.links.iter().map(Link::to_string).sorted().join(", ")),
         ];
         parts.extend(self.policy.archiving.definition());
+        parts.extend(
+            self.backfill()
+                .ok()
+                .and_then(Backfill::fetch)
+                .map(|fetch| anyhow::Ok(("api", fetch.address()?)))
+                .transpose()?,
+        );
+        parts.push((
+            "params",
+            self.param_types.iter().map(|(name, kind)| format!("{name}: {kind:?}")).join(", "),
+        ));
         match &self.parts()[..] {
             [only] => parts.extend(only.selection()),
             list => {

@@ -43,7 +43,7 @@ pub use job::{Age, AgeLimit, AgeUnit, ChildPolicy, ExistingRows, Job, Link, Work
 pub use lookup::{Answer, FoundIn, Query, Record, look_up};
 pub use metrics::metrics;
 pub use pacing::{DailyWindow, Limits};
-pub use params::Params;
+pub use params::{ParamType, Params};
 pub use policy::Policy;
 pub use purge::begin::plan_purge;
 pub use purge::{Deleter, Expired, Part, Purge};

@@ -1,5 +1,6 @@
 //! When and how hard a job runs, which may change in the middle of a run, and how it keeps its archive.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::archiving::Archiving;
@@ -25,6 +26,21 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// What holds a run back. A worker with an older file must not drop any of it unnoticed.
+    pub fn safeguards(&self) -> BTreeMap<String, String> {
+        let number = |number: Option<u64>| number.map(|number| number.to_string());
+        let all = [
+            ("approval", Some(self.needs_approval.to_string())),
+            ("max_rows", number(self.max_rows)),
+            ("window", self.window.as_ref().map(DailyWindow::to_string)),
+            ("threshold_rows", number(self.threshold_rows)),
+            ("threshold_size", number(self.threshold_bytes)),
+            ("rows_per_second", number(self.rows_per_second.map(u64::from))),
+            ("health_query", self.health_query.clone()),
+        ];
+        all.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+    }
+
     /// Why a run leaves this table alone, if it has passed none of the thresholds.
     pub(crate) fn under_threshold(&self, root: &Facts) -> Option<String> {
         let thresholds =

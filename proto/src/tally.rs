@@ -18,6 +18,7 @@ impl Tally {
     pub fn add(&mut self, other: Tally) {
         add_counts(&mut self.rows, other.rows);
         add_counts(&mut self.stayed, other.stayed);
+        add_counts(&mut self.unlinked, other.unlinked);
         self.row_bytes += other.row_bytes;
         self.file_bytes += other.file_bytes;
         self.longest_transaction_ms = self.longest_transaction_ms.max(other.longest_transaction_ms);

@@ -98,7 +98,7 @@ impl Project {
         )
     }
 
-    fn temporal_with<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Result<String> {
+    pub fn temporal_with<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Result<String> {
         let own_settings =
             ["--disable-config-env", "--disable-config-file", "--address", self.temporal_address()?];
         run_tool(Command::new("temporal").args(arguments).args(own_settings))

@@ -54,6 +54,7 @@ impl RunContext for Context {
             // These steps give the whole run's rows, from the ledger.
             if matches!(run.input.action(), Action::Backfill | Action::Purge) && !tally.rows.is_empty() {
                 total.rows.clear();
+                total.unlinked.clear();
             }
             total.add(tally);
             progress.settled.extend(settled.map(|segment| segment.id.clone()));

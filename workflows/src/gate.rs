@@ -1,7 +1,8 @@
 //! The places where a run waits until a person approves.
 
-use drumlin_proto::{Fault, FaultKind};
+use drumlin_proto::{FaultKind, Gate};
 
+use crate::RunWorkflow;
 use crate::context::{Context, RunContext};
 use crate::spell::go_back_to_work;
 use crate::steps::Stop;
@@ -10,26 +11,30 @@ pub const TREE: &str = "tree";
 pub const CAP: &str = "cap";
 pub const DELETE: &str = "delete";
 
-pub(crate) struct Gate {
-    pub name: &'static str,
-    pub fault: Fault,
+fn gate(ctx: &Context, name: &str, kind: FaultKind, cause: &str) -> Gate {
+    let advice = ctx.state(|run| format!("to go on, run `drumlin approve {} {name}`", run.input.job));
+    Gate {
+        name: name.to_owned(),
+        fault: Some(kind.because(format!("{cause}; {advice}"))),
+        tables: Vec::new(),
+    }
 }
 
 /// Returns whether it had to wait.
-async fn pass(ctx: &Context, name: &'static str, kind: FaultKind, cause: &str) -> Result<bool, Stop> {
+async fn pass(ctx: &Context, gate: Gate) -> Result<bool, Stop> {
     let (interrupt, mut has_waited) = (ctx.state(|run| run.interrupt.clone()), false);
-    while !ctx.state(|run| run.has_approved(name)) {
+    let is_open = |run: &RunWorkflow| match gate.name.as_str() {
+        TREE => gate.tables.iter().all(|table| run.checkpoint.tables.contains(table)),
+        name => run.has_approved(name),
+    };
+    while !ctx.state(is_open) {
         if interrupt.is_cancelled() {
-            ctx.state_mut(|run| run.gate = None);
             return Err(Stop::Interrupted);
         }
         // Another lane may be at a gate already.
-        ctx.state_mut(|run| {
-            let advice = format!("to go on, run `drumlin approve {} {name}`", run.input.job);
-            run.gate.get_or_insert(Gate { name, fault: kind.because(format!("{cause}; {advice}")) });
-        });
+        ctx.state_mut(|run| run.checkpoint.gate = run.checkpoint.gate.take().or(Some(gate.clone())));
         ctx.publish();
-        ctx.until_cancelled_or(&interrupt, |run| run.gate.is_none() || run.has_approved(name)).await;
+        ctx.until_cancelled_or(&interrupt, |run| run.checkpoint.gate.is_none() || is_open(run)).await;
         has_waited = true;
     }
     if has_waited {
@@ -39,21 +44,18 @@ async fn pass(ctx: &Context, name: &'static str, kind: FaultKind, cause: &str) -
     Ok(has_waited)
 }
 
-/// Makes `found` the tables that the run may delete from, if a person accepts those that are new.
+/// Makes `found` the tables that the run may change, if a person accepts those that are new.
 pub(crate) async fn tree(ctx: &Context, found: Vec<String>) -> Result<(), Stop> {
     let known = ctx.state(|run| run.checkpoint.tables.clone());
-    let new: Vec<_> = found.iter().filter(|table| !known.contains(table)).map(String::as_str).collect();
+    let new: Vec<_> = found.iter().filter(|table| !known.contains(table)).cloned().collect();
     if !known.is_empty() && !new.is_empty() {
         let cause = format!(
-            "the tree has grown by {} since the run was confirmed or its schedule applied",
+            "the tree has grown since the run was confirmed or its schedule applied, by {}",
             new.join(", ")
         );
-        pass(ctx, TREE, FaultKind::Unsafe, &cause).await?;
+        pass(ctx, Gate { tables: new, ..gate(ctx, TREE, FaultKind::Unsafe, &cause) }).await?;
     }
-    ctx.state_mut(|run| {
-        run.checkpoint.approved.retain(|gate| gate != TREE);
-        run.checkpoint.tables = found;
-    });
+    ctx.state_mut(|run| run.checkpoint.tables = found);
     Ok(())
 }
 
@@ -64,12 +66,13 @@ pub(crate) async fn cap(ctx: &Context, rows: u64) -> Result<bool, Stop> {
         return Ok(false);
     }
     let cause = format!("the run would delete more than the job's `max_rows`, {most}");
-    pass(ctx, CAP, FaultKind::Unsafe, &cause).await
+    pass(ctx, gate(ctx, CAP, FaultKind::Unsafe, &cause)).await
 }
 
 pub(crate) async fn first_delete(ctx: &Context) -> Result<bool, Stop> {
     if !ctx.state(|run| run.terms.needs_approval) {
         return Ok(false);
     }
-    pass(ctx, DELETE, FaultKind::Blocked, "the job asks for approval before its first delete").await
+    pass(ctx, gate(ctx, DELETE, FaultKind::Blocked, "the job asks for approval before its first delete"))
+        .await
 }

@@ -15,7 +15,7 @@ use temporalio_workflow::{
 
 use crate::PROGRESS_MEMO;
 use crate::context::{Context, MOST_HISTORY_EVENTS, RunContext};
-use crate::gate::{self, Gate};
+use crate::gate;
 use crate::spell::spell;
 use crate::steps::{ReportStep, options};
 
@@ -35,7 +35,6 @@ pub struct RunWorkflow {
     pub(crate) interrupt: WorkflowCancellationToken,
     /// Cancelled to end a wait for the API.
     pub(crate) nudge: WorkflowCancellationToken,
-    pub(crate) gate: Option<Gate>,
     pub(crate) copying: bool,
     pub(crate) busy_lanes: usize,
     /// Rows that are archived, or in segments on their way to being so.
@@ -91,17 +90,23 @@ impl RunWorkflow {
         self.acknowledge(ctx);
     }
 
-    /// Goes on with the tables that a person last confirmed.
     #[signal(name = "resume")]
     pub fn resume(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: RawValue) {
         self.go_on();
         self.acknowledge(ctx);
     }
 
-    /// Resumes for a person who has seen the plan, and so accepts the table tree as it is now.
-    #[signal(name = "confirm")]
-    pub fn confirm(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: RawValue) {
-        self.open(gate::TREE);
+    /// From `drumlin run`: resumes for a person who has seen the plan, with its tables and safeguards.
+    #[signal(name = "drumlin.confirm")]
+    pub fn confirm(&mut self, ctx: &mut SyncWorkflowContext<Self>, seen: Run) {
+        self.checkpoint.tables.extend(seen.checkpoint.unwrap_or_default().tables);
+        self.checkpoint.tables.sort();
+        self.checkpoint.tables.dedup();
+        self.checkpoint.gate.take_if(|gate| gate.name == gate::TREE);
+        if self.input.safeguards != seen.safeguards {
+            (self.input.safeguards, self.checkpoint.gate) = (seen.safeguards, None);
+            self.interrupt.cancel();
+        }
         self.go_on();
         self.acknowledge(ctx);
     }
@@ -161,19 +166,12 @@ impl RunWorkflow {
     }
 
     fn open(&mut self, name: &str) -> bool {
-        if self.gate.take_if(|gate| gate.name == name).is_some() {
-            self.checkpoint.approved.push(name.to_owned());
-            return true;
+        let Some(gate) = self.checkpoint.gate.take_if(|gate| gate.name == name) else { return false };
+        match name {
+            gate::TREE => self.checkpoint.tables.extend(gate.tables),
+            _ => self.checkpoint.approved.push(gate.name),
         }
-        // A step that meets a new table stops the run. A run at work has steps that go by the old list.
-        let is_stopped = name == gate::TREE && self.progress.state() != State::Running;
-        if is_stopped {
-            self.checkpoint.tables.clear();
-            if self.progress.state() == State::Waiting {
-                self.go_on();
-            }
-        }
-        is_stopped
+        true
     }
 
     fn go_on(&mut self) {

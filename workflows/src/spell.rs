@@ -94,6 +94,8 @@ async fn discover_and_work(ctx: &Context) -> Result<bool, Stop> {
             run.input.afresh = false;
         }
         checkpoint.sequence = found.sequence;
+        // The run comes to it again if it still must.
+        checkpoint.gate = None;
         (run.input.action(), run.progress.estimated_rows)
     });
     go_back_to_work(ctx);
@@ -106,7 +108,7 @@ async fn discover_and_work(ctx: &Context) -> Result<bool, Stop> {
         Action::Archive => Ok(archive(ctx).await),
         Action::Restore => restore(ctx).await,
         Action::Backfill => backfill(ctx, &found.api).await,
-        Action::Purge => purge(ctx).await,
+        Action::Purge => purge(ctx, found.alters).await,
     }
 }
 

@@ -42,6 +42,7 @@ steps! {
     FetchStep, "drumlin.fetch", FetchInput => Fetched;
     WriteStep, "drumlin.write", WriteInput => Filled;
     VerifyFillStep, "drumlin.backfill.verify", Run => Filled;
+    AlterStep, "drumlin.alter", PurgeInput => ();
     PurgeStep, "drumlin.purge", PurgeInput => Purged;
     ReleaseStep, "drumlin.release", Run => Tally;
     ReportStep, "drumlin.report", Run => ();
@@ -58,18 +59,24 @@ pub(crate) enum Stop {
     Fault(Fault),
 }
 
-/// Runs a step that a pause or a cancel cuts short.
+/// Runs a step that a pause or a cancel cuts short. It is not waited for: the ledger's fence stops it.
 pub(crate) async fn work<A: ActivityDefinition>(
     ctx: &Context,
     step: A,
     input: A::Input,
     summary: &str,
 ) -> Result<A::Output, Stop> {
-    let interrupt = ctx.state(|run| run.interrupt.clone());
-    if interrupt.is_cancelled() {
-        return Err(Stop::Interrupted);
-    }
-    execute(ctx, step, input, summary, interrupt).await
+    execute(ctx, step, input, options(summary, interrupt(ctx)?)).await
+}
+
+/// The same, but its result is waited for.
+pub(crate) async fn work_to_the_end<A: ActivityDefinition>(
+    ctx: &Context,
+    step: A,
+    input: A::Input,
+    summary: &str,
+) -> Result<A::Output, Stop> {
+    execute(ctx, step, input, lingering(summary, interrupt(ctx)?)).await
 }
 
 /// Runs a step that must happen even after a pause or a cancel.
@@ -79,19 +86,24 @@ pub(crate) async fn clean_up<A: ActivityDefinition>(
     input: A::Input,
     summary: &str,
 ) -> Result<A::Output, Stop> {
-    execute(ctx, step, input, summary, WorkflowCancellationToken::new()).await
+    execute(ctx, step, input, options(summary, WorkflowCancellationToken::new())).await
+}
+
+fn interrupt(ctx: &Context) -> Result<WorkflowCancellationToken, Stop> {
+    Some(ctx.state(|run| run.interrupt.clone()))
+        .filter(|token| !token.is_cancelled())
+        .ok_or(Stop::Interrupted)
 }
 
 async fn execute<A: ActivityDefinition>(
     ctx: &Context,
     step: A,
     input: A::Input,
-    summary: &str,
-    interrupt: WorkflowCancellationToken,
+    options: ActivityOptions,
 ) -> Result<A::Output, Stop> {
-    let name = format!("{} {summary}", step.name().rsplit('.').next().unwrap_or_default());
-    // An interrupted step is not waited for: the ledger's fence stops it.
-    Ok(shown(ctx, name, ctx.execute_activity(step, input, options(summary, interrupt))).await?)
+    let name = step.name().rsplit('.').next().unwrap_or_default();
+    let name = format!("{name} {}", options.summary.as_deref().unwrap_or_default());
+    Ok(shown(ctx, name, ctx.execute_activity(step, input, options)).await?)
 }
 
 /// Names the step in the run's summary while it lasts.

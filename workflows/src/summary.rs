@@ -30,9 +30,11 @@ impl RunWorkflow {
     /// A run at a gate keeps its segments open, so only others see it as waiting.
     pub(crate) fn shown(&self) -> Progress {
         let mut progress = self.progress.clone().of(&self.input);
-        if let Some(gate) = self.gate.as_ref().filter(|_| progress.state() == State::Running) {
-            progress.set_state(State::Waiting);
-            (progress.gate, progress.fault) = (gate.name.to_owned(), Some(gate.fault.clone()));
+        if let Some(gate) = self.checkpoint.gate.clone().filter(|_| !progress.state().is_final()) {
+            progress.gate = gate.name;
+            if progress.state() == State::Running {
+                (progress.state, progress.fault) = (State::Waiting.into(), gate.fault);
+            }
         }
         progress
     }
@@ -83,7 +85,9 @@ impl RunWorkflow {
             write!(page, "\n\n**{title}:** {}", plain(text)).ok();
         }
         let tally = progress.tally.unwrap_or_default();
-        page + &table("Table", &tally.rows) + &table("Stayed because", &tally.stayed)
+        page + &table("Table", &tally.rows)
+            + &table("Unlinked in", &tally.unlinked)
+            + &table("Stayed because", &tally.stayed)
     }
 }
 

@@ -18,6 +18,7 @@ use drumlin_proto::{Column, FaultKind};
 use futures::future::BoxFuture;
 use itertools::Itertools;
 use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64;
 
 pub use json_path::JsonPath;
 pub use template::{Input, Template};
@@ -133,6 +134,19 @@ impl Fetch {
         let url = http::base_url(&self.api.connection)?;
         let host = url.host_str().unwrap_or_default().replace("localhost", "127.0.0.1");
         Ok(format!("{host}:{}", url.port_or_known_default().unwrap_or_default()))
+    }
+
+    /// Tells a sandbox from the real thing. The path may hold a secret, so it is hashed.
+    pub(crate) fn address(&self) -> Result<String> {
+        if self.api.function.is_some() {
+            return self.api_name();
+        }
+        let url = http::base_url(&self.api.connection)?;
+        Ok(format!(
+            "{}, path {:04x}",
+            self.api_name()?,
+            xxh3_64(url.path().trim_end_matches('/').as_bytes()) as u16
+        ))
     }
 
     pub(crate) fn describe(&self) -> String {

@@ -68,9 +68,9 @@ impl Filling<'_> {
                 written: Some(written),
                 ..walk
             };
-            self.ledger.save(db, &claimed, &walk).await?;
             self.ledger.save(db, &claimed_written, &written).await?;
         }
+        self.ledger.save(db, &claimed, &Walk { is_open: true, ..walk }).await?;
         db.commit().await
     }
 }
@@ -86,6 +86,7 @@ pub async fn release(attempt: &Attempt<'_>) -> Result<Tally> {
     let (mut walk, written) = (claimed.value.clone(), ledger.shut_out::<Written>(&mut db).await?.value);
     let mut tally = Tally::default();
     if walk.run == attempt.run.id {
+        walk.is_open = false;
         walk.is_closed = attempt.run.is_done && walk.pass() == Pass::Finished;
         ledger.save(&mut db, &claimed, &walk).await?;
         db.commit().await?;

@@ -79,8 +79,8 @@ impl Filling<'_> {
         self.check(db, &mut plan.findings).await?;
         if plan.findings.refusals.is_empty() {
             plan.estimated_rows = self.estimate(db).await?;
-            if has_ledger && !afresh {
-                self.note_earlier_run(db, &mut plan).await?;
+            if has_ledger {
+                self.note_earlier_run(db, &mut plan, afresh).await?;
             }
         }
         db.commit().await?;
@@ -156,6 +156,9 @@ impl Filling<'_> {
                 ));
             }
         }
+        if self.backfill.fetch().is_some() && !self.filling_unmatches() {
+            findings.warnings.push("the answers replace the values that these rows have; to keep those, add `… IS NULL` to `where`".into());
+        }
         let triggers = self.facts.update_triggers.iter();
         findings
             .warnings
@@ -184,7 +187,7 @@ impl Filling<'_> {
     /// Tries the job's SQL, too.
     async fn estimate(&self, db: &mut Db) -> Result<u64> {
         let from = self.table_to_be();
-        check_filter(db, self.job, &from).await?;
+        check_filter(db, self.job, &self.facts.table, &from).await?;
         if let Fill::Set(expressions) = &self.backfill.fill {
             for (column, sql) in expressions {
                 // Bare and in brackets, as with `where`.
@@ -205,18 +208,18 @@ impl Filling<'_> {
         })
     }
 
-    async fn note_earlier_run(&self, db: &mut Db, plan: &mut BackfillPlan) -> Result<()> {
+    async fn note_earlier_run(&self, db: &mut Db, plan: &mut BackfillPlan, afresh: bool) -> Result<()> {
         let walk: Walk = self.ledger.peek(db).await?;
         let (taken, warnings) = (walk.taken_in_all, &mut plan.findings.warnings);
-        if self.goes_on_with(db, &walk).await? {
+        if !afresh && self.goes_on_with(db, &walk).await? {
             warnings.push(format!("this goes on after the {taken} rows that were dealt with before; --restart would start from the first row"));
             if self.written(db, &walk).await?.still_matches {
                 plan.estimated_rows = plan.estimated_rows.saturating_sub(taken);
             }
         } else if taken > 0 && self.backfill.builds_on_itself() {
             let risk = format!("filled {taken} rows, which a run from the first row may change again");
-            match walk.is_closed {
-                true => warnings.push(format!("an earlier run has finished; it {risk}")),
+            match walk.is_closed || afresh {
+                true => warnings.push(format!("an earlier run {risk}")),
                 false => plan.findings.refusals.push(format!(
                     "the job has changed since an unfinished run {risk}; change it back, or use --restart"
                 )),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use drumlin_proto::{KeyRange, Reject, Walk};
+use drumlin_proto::{KeyRange, Pass, Reject, Walk};
 use futures::future::try_join_all;
 use itertools::Itertools;
 use tokio::sync::Mutex;
@@ -39,6 +39,8 @@ struct Setter<'a> {
     attempt: &'a Attempt<'a>,
     filling: &'a Filling<'a>,
     assignments: Vec<(&'a str, String)>,
+    /// ` AND …`, to pass over rows that match only because the first pass gave them NULL.
+    spared: String,
     /// Held while `todo` is cut or added to, so that a commit need not wait for that.
     cutter: Mutex<(Cursor, Lease)>,
     shared: Mutex<Shared>,
@@ -58,7 +60,14 @@ pub(super) async fn set(
     let cursor = Cursor::new(KeyRange::default())
         .paced_by(attempt.pacer(MOST_SCANNED_ROWS))
         .descending(filling.backfill.newest_first);
+    let stays_null =
+        |(column, value): (&str, String)| format!("{} IS NULL AND {value} IS NULL", db.dialect.quote(column));
+    let spared = match claimed.value.pass() {
+        Pass::First => String::new(),
+        _ => format!(" AND NOT ({})", assignments(expressions).into_iter().map(stays_null).join(" AND ")),
+    };
     let setter = Setter {
+        spared,
         attempt,
         filling,
         assignments: assignments(expressions),
@@ -145,11 +154,12 @@ impl Setter<'_> {
         let (dialect, alias, key) = (target.dialect, &target.selection.alias, target.walk_key());
         let keys = key_range(dialect, alias, key, range.after.as_ref(), range.through.as_ref())?;
         let updated = if !dialect.waits_for_rows() || self.lock_at_once(db, range).await? {
-            let condition = format!("{keys} AND {}", target.selection.matches);
+            let condition = format!("{keys} AND {}{}", target.selection.matches, self.spared);
             db.execute(&filling.update(&self.assignments, &condition, None)).await?
         } else {
             self.update_by_keys(db, range).await?
         };
+        dialect.check_deferred(db).await?;
         let is_known =
             self.shared.lock().await.claimed.value.written.is_some_and(|written| written.still_matches);
         Ok((updated, is_known || updated > 0 && filling.still_matches(db, &keys).await?))
@@ -182,8 +192,13 @@ impl Setter<'_> {
         has_all.then_some(()).context(Setback::Locked)?;
         let mut updated = 0;
         for filter in one_of(dialect, alias, key, &locked, true) {
-            updated +=
-                db.execute(&self.filling.update(&self.assignments, &filter.sql, Some(filter.values))).await?;
+            updated += db
+                .execute(&self.filling.update(
+                    &self.assignments,
+                    &(filter.sql + &self.spared),
+                    Some(filter.values),
+                ))
+                .await?;
         }
         Ok(updated)
     }

@@ -169,6 +169,7 @@ impl Writer<'_> {
             now.rows += db.execute(&filling.update(&assignments, &filter.sql, Some(filter.values))).await?;
             now.still_matches = now.still_matches || filling.still_matches(db, &filter.sql).await?;
         }
+        dialect.check_deferred(db).await?;
         *written = Written { outdated: now.outdated + (ours.len() - unchanged.len()) as u64, ..now };
         Ok(locked)
     }

@@ -29,11 +29,12 @@ fn number_of(key: &Key) -> i64 {
 }
 
 impl Ledger {
-    /// Takes a value over for a run, unless a later run has taken up the backfill.
+    /// Takes a value over for a run, unless the run has stopped or a later one has taken up the backfill.
     pub async fn claim<T: Recorded>(&self, db: &mut Db, run: &str) -> Result<Claimed<T>> {
         db.begin(Transaction::Ledger).await?;
         let claimed = self.shut_out(db).await?;
-        (self.peek::<Walk>(db).await?.run == run).then_some(()).context(Setback::Fenced)?;
+        let walk: Walk = self.peek(db).await?;
+        (walk.is_open && walk.run == run).then_some(()).context(Setback::Fenced)?;
         db.commit().await?;
         Ok(claimed)
     }

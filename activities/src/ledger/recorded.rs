@@ -2,7 +2,7 @@
 //! These run inside the caller's transaction.
 
 use anyhow::{Context, Result};
-use drumlin_proto::{Purging, Walk, Written};
+use drumlin_proto::{Dated, Purging, Walk, Written};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -21,6 +21,10 @@ impl Recorded for Walk {
 
 impl Recorded for Written {
     const SEGMENT: &str = "written";
+}
+
+impl Recorded for Dated {
+    const SEGMENT: &str = "dated";
 }
 
 impl Recorded for Purging {

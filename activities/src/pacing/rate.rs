@@ -1,22 +1,28 @@
-//! A cap on rows a second. Each chunk's rows are paid for before the next may begin.
+//! A cap on rows a second. Each chunk's rows are paid for before the next may begin, at whatever the cap is by then.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+/// The rows that were owed at a time.
 #[derive(Default)]
-pub struct Rate {
-    paid_until: Mutex<Option<Instant>>,
-}
+pub struct Rate(Mutex<Option<(f64, Instant)>>);
 
 impl Rate {
-    pub(super) fn debt(&self) -> Duration {
-        let paid_until = *self.paid_until.lock().expect("no panic under this lock");
-        paid_until.map(|until| until.saturating_duration_since(Instant::now())).unwrap_or_default()
+    fn owed(&self) -> MutexGuard<'_, Option<(f64, Instant)>> {
+        self.0.lock().expect("no panic under this lock")
     }
 
-    pub(super) fn charge(&self, began: Instant, rows: u64, a_second: Option<u32>) {
-        let mut paid_until = self.paid_until.lock().expect("no panic under this lock");
-        let from = paid_until.map_or(began, |until| until.max(began));
-        *paid_until = a_second.map(|cap| from + Duration::from_secs_f64(rows as f64 / f64::from(cap)));
+    pub(super) fn debt(&self, cap: Option<u32>) -> Duration {
+        let left = |((rows, at), cap): ((f64, Instant), u32)| {
+            Duration::from_secs_f64(rows / f64::from(cap)).saturating_sub(at.elapsed())
+        };
+        self.owed().zip(cap).map(left).unwrap_or_default()
+    }
+
+    pub(super) fn charge(&self, began: Instant, rows: u64, cap: Option<u32>) {
+        let mut owed = self.owed();
+        let (before, at) = owed.unwrap_or((0.0, began));
+        let paid = |cap| began.saturating_duration_since(at).as_secs_f64() * f64::from(cap);
+        *owed = cap.map(|cap| ((before - paid(cap)).max(0.0) + rows as f64, at.max(began)));
     }
 }

@@ -20,6 +20,7 @@ const TURN_FOR_OTHERS: Duration = Duration::from_millis(10);
 /// On a strained server, a writer rests for this many times as long as it worked.
 const REST_WHEN_STRAINED: u32 = 4;
 const STRAINED: &str = "slowed, since sessions are waiting for locks (max_lock_waits)";
+const DEBT_WORTH_TELLING: Duration = Duration::from_secs(5);
 /// Under a cap, a chunk is this part of a second's rows.
 const CHUNKS_A_SECOND: u32 = 4;
 
@@ -100,12 +101,18 @@ impl Attempt<'_> {
     /// Without a database, only the job's own cap and window apply.
     pub async fn turn_to_write(&self, mut db: Option<&mut Db>) -> Result<Turn<'_>> {
         let budget = db.as_ref().map(|db| Budget::of(&db.source));
+        let shared_cap = db.as_ref().and_then(|db| db.source.connection.limits.rows_per_second);
         let debt = || {
-            let own = self.own_cap().map(|_| self.rate.debt());
-            own.max(budget.as_ref().map(|budget| budget.rate.debt())).filter(|debt| !debt.is_zero())
+            let shared = budget.as_ref().map(|budget| budget.rate.debt(shared_cap));
+            shared.max(Some(self.rate.debt(self.own_cap()))).filter(|debt| !debt.is_zero())
         };
         while let Some(debt) = debt() {
             self.ensure_not_draining()?;
+            if debt > DEBT_WORTH_TELLING {
+                self.show(|pulse| {
+                    pulse.note = format!("resting for {} s, to keep to rows_per_second", debt.as_secs())
+                });
+            }
             sleep(debt.min(READ_EVERY)).await;
         }
         let is_strained = self.wait_until_well(db.as_deref_mut()).await?;

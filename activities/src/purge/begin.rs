@@ -1,10 +1,10 @@
 //! A purge's plan, and the first and last steps of each spell of its work.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use drumlin_proto::{Discovery, Purging, Tally};
 use jiff::Timestamp;
 
-use super::function;
+use super::{age_column, function};
 use crate::failpoint;
 use crate::job::Job;
 use crate::ledger::{Lease, Ledger};
@@ -20,13 +20,16 @@ pub async fn plan_purge(job: &Job, as_of: Timestamp) -> Result<Plan> {
     plan_tables(&mut db, &ledger, job, as_of).await
 }
 
-async fn plan_tables(db: &mut Db, ledger: &Ledger, job: &Job, as_of: Timestamp) -> Result<Plan> {
-    let (mut plan, _) = Plan::of_source(db, ledger).await?;
+pub(super) async fn plan_tables(db: &mut Db, ledger: &Ledger, job: &Job, as_of: Timestamp) -> Result<Plan> {
+    let (mut plan, has_ledger) = Plan::of_source(db, ledger).await?;
     plan.add_trees(db, job, as_of).await?;
+    if has_ledger && plan.findings.refusals.is_empty() {
+        age_column::refuse_a_second_time(db, ledger, &mut plan).await?;
+    }
     Ok(plan)
 }
 
-/// Runs the plan's checks, adds the age columns, and lets this run's steps delete.
+/// Runs the plan's checks, and lets this run's steps delete.
 pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
     attempt.ensure_confirmed()?;
     let (job, as_of) = (attempt.job, attempt.as_of()?);
@@ -38,9 +41,7 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
             plan.findings.ensure_safe()?;
             ledger.create_if_missing(&mut db).await?;
             attempt.purge_lease(&ledger, plan.moving_tables()).keep(&mut db).await?;
-            for statement in &plan.alterations {
-                db.alter(statement).await.context("cannot add the age column")?;
-            }
+            age_column::note(&mut db, &ledger, plan.dated_tables()).await?;
             open(attempt, &mut db, &ledger.of_workflow(job, &attempt.run.workflow_id)).await?;
             plan
         }
@@ -48,7 +49,8 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
     failpoint::hit("discover.done").await?;
     Ok(Discovery {
         definition: job.definition()?,
-        tables: plan.moving_tables(),
+        alters: !plan.alterations.is_empty(),
+        tables: plan.changes,
         estimated_rows: plan.estimated_rows,
         stretches: plan.stretches,
         skipped: plan.skipped,

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{Column, Engine, LOCKED, Relation, Table, Tally, Tree, add_counts};
-use itertools::Itertools;
+use drumlin_proto::{LOCKED, Table, Tally, Tree, add_counts};
 use jiff::Timestamp;
 
+use super::unlink::Unlinking;
 use crate::cursor::Window;
 use crate::cutoff::Selection;
 use crate::family::{Families, Gatherer, Locking, Stay, TooLarge};
@@ -14,12 +14,10 @@ use crate::fault::{Setback, setback};
 use crate::job::Job;
 use crate::pacer::MOST_WEIGHT;
 use crate::rows::Rows;
-use crate::sql::{Budget, Db, Lock, Transaction, one_of};
+use crate::sql::{Budget, Db, Transaction};
 use crate::steps::delete::delete_locked;
-use crate::tree::{Surveyed, Target};
+use crate::tree::{Findings, Surveyed, Target};
 use crate::walk::UNDATED;
-
-const CHILD: &str = "drumlin_child";
 
 #[derive(Clone, Copy)]
 pub(super) enum Way {
@@ -32,7 +30,7 @@ pub(super) struct Eraser {
     /// With only the columns that identify and relate rows, and without the relations that are unlinked.
     pub target: Target,
     pub may_seek: bool,
-    unlinked: Vec<(Relation, Table)>,
+    unlinked: Vec<Unlinking>,
     may_be_undated: bool,
     stamp: String,
     cap: Budget,
@@ -48,18 +46,20 @@ impl Eraser {
         stamp: String,
     ) -> Result<Self> {
         let (whole, root) = (&surveyed.tree, surveyed.facts(surveyed.tree.root().name()));
-        let (unlinked, relations) =
-            whole.relations.iter().cloned().partition::<Vec<_>, _>(|relation| relation.unlink);
+        let mut findings = Findings::default();
+        db.begin(Transaction::Snapshot).await?;
+        let unlinked = Unlinking::all(db, job, surveyed, &mut findings).await?;
+        db.commit().await?;
+        findings.ensure_safe()?;
+        let relations = whole.relations.iter().filter(|relation| !relation.unlink).cloned().collect();
         let tables = whole.tables.iter().map(|table| slim(whole, table)).collect();
         let selection = Selection::new(db.dialect, job, whole.root(), as_of)?;
         let target = Target::new(db.dialect, Tree { tables, relations, ..whole.clone() }, selection);
-        let with_child =
-            |relation: Relation| Some((relation.clone(), whole.table(relation.child())?.clone()));
         let may_be_undated = target.may_be_undated(db, root).await?;
         Ok(Self {
             // Rows without an age are counted by the walk.
             may_seek: !may_be_undated && target.may_be_sought(root),
-            unlinked: unlinked.into_iter().filter_map(with_child).collect(),
+            unlinked,
             target,
             may_be_undated,
             stamp,
@@ -106,11 +106,7 @@ impl Eraser {
                     .iter()
                     .filter_map(|family| Some((family.stay?.reason(&target.tree)?, family.roots_in_range)));
                 add_counts(&mut tally.stayed, held.chain([(LOCKED.to_owned(), locked)]));
-                let deleted = self.delete(db, &families).await?;
-                add_counts(
-                    &mut tally.rows,
-                    target.tree.tables.iter().map(|table| table.label.clone()).zip(deleted),
-                );
+                self.delete(db, &families, &mut tally).await?;
             }
         }
         // The deletes now block any change to the catalog, such as a new child that would cascade.
@@ -138,36 +134,26 @@ impl Eraser {
         families
     }
 
-    /// Returns the rows of each table.
-    async fn delete(&self, db: &mut Db, families: &Families) -> Result<Vec<u64>> {
-        let Target { tree, shapes, .. } = &self.target;
-        let leaving = |table: usize| {
-            families
-                .leaving()
-                .flatten()
-                .filter(move |member| member.table == table)
-                .map(|member| families.row(member))
-        };
-        let mut budget = self.cap;
-        for (relation, child) in &self.unlinked {
-            let number = tree.position(relation.parent()).context("a relation's parent is in the tree")?;
-            let parent = &tree.tables[number];
-            let positions =
-                relation.parent_columns.iter().filter_map(|name| parent.position(name)).collect_vec();
-            let mut values = Rows::default();
-            leaving(number).for_each(|row| values.push_picked(row, &positions));
-            // The child's columns, written as the parent's values are.
-            let columns = positions.iter().zip(&relation.child_columns);
-            let columns =
-                columns.map(|(&at, name)| Column { name: name.clone(), ..parent.columns[at].clone() });
-            unlink(db, relation, child, (&columns.collect_vec(), &values), &mut budget).await?;
+    async fn delete(&self, db: &mut Db, families: &Families, tally: &mut Tally) -> Result<()> {
+        let (Target { tree, shapes, .. }, mut budget) = (&self.target, self.cap);
+        for unlinking in &self.unlinked {
+            let parent =
+                tree.position(unlinking.relation.parent()).context("a relation's parent is in the tree")?;
+            let leaving = families.leaving().flatten().filter(|member| member.table == parent);
+            let leaving: Vec<_> = leaving.map(|member| families.row(member)).collect();
+            let count = unlinking.unlink(db, &tree.tables[parent], &leaving, &mut budget).await?;
+            add_counts(&mut tally.unlinked, [(unlinking.child.label.clone(), count)]);
         }
         let mut keys = vec![Rows::default(); shapes.len()];
         for member in families.leaving().flatten() {
             keys[member.table].push_picked(families.row(member), &shapes[member.table].key_positions);
         }
         delete_locked(db, &self.target, &keys).await?;
-        Ok(keys.iter().map(|keys| keys.len() as u64).collect())
+        add_counts(
+            &mut tally.rows,
+            tree.tables.iter().zip(keys).map(|(table, keys)| (table.label.clone(), keys.len() as u64)),
+        );
+        Ok(())
     }
 
     /// A new foreign key shows as a refused delete.
@@ -179,31 +165,6 @@ impl Eraser {
         }
         self.target.check_stamp(db, &self.stamp).await.err().unwrap_or(error)
     }
-}
-
-/// Locks the children first, so that nothing waits for them and their number is bounded.
-async fn unlink(
-    db: &mut Db,
-    relation: &Relation,
-    child: &Table,
-    (columns, values): (&[Column], &Rows),
-    budget: &mut Budget,
-) -> Result<()> {
-    let dialect = db.dialect;
-    let nullable =
-        relation.child_columns.iter().filter(|name| child.column(name).is_some_and(|column| column.nullable));
-    let sets = nullable.map(|name| format!("{} = NULL", dialect.quote(name))).join(", ");
-    // Only PostgreSQL deletes with its foreign keys' actions always on. Its own may spare some of the columns.
-    let server_does_it =
-        relation.on_delete == "SET NULL" && relation.enforced && dialect.engine() == Engine::Postgres;
-    for filter in one_of(dialect, CHILD, columns, values, false) {
-        let from = dialect.aliased(child, CHILD);
-        let lock = format!("SELECT 1 FROM {from} WHERE {}{}", filter.sql, dialect.lock(Lock::NoWait, CHILD));
-        if !db.read(&lock, &[], budget).await?.is_empty() && !server_does_it {
-            db.execute(&format!("UPDATE {from} SET {sets} WHERE {}", filter.sql)).await?;
-        }
-    }
-    Ok(())
 }
 
 fn slim(tree: &Tree, table: &Table) -> Table {

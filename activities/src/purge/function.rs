@@ -34,11 +34,8 @@ pub(super) fn plan(job: &Job, as_of: Timestamp) -> Result<Plan> {
     })
 }
 
-pub(super) async fn purge(
-    attempt: &Attempt<'_>,
-    deleter: Option<&Deleter>,
-    input: PurgeInput,
-) -> Result<Purged> {
+pub async fn purge(attempt: &Attempt<'_>, deleter: Option<&Deleter>, input: PurgeInput) -> Result<Purged> {
+    attempt.ensure_confirmed()?;
     let (job, began) = (attempt.job, Instant::now());
     let missing =
         || format!("this worker has no delete function for `{}`; run the program that has it", job.name);
@@ -54,7 +51,17 @@ pub(super) async fn purge(
         if purged.is_at_cap {
             break;
         }
-        let turn = attempt.turn_to_write(db.as_mut()).await?;
+        let turn = tokio::select! {
+            biased;
+            () = attempt.finished() => break,
+            turn = attempt.turn_to_write(db.as_mut()) => turn,
+        };
+        // An error would lose the count, and comes again in the next step.
+        let has_deleted = total > input.rows_so_far;
+        let turn = match turn {
+            Err(_) if has_deleted => break,
+            turn => turn?,
+        };
         let (limit, called) = (pacer.size().min(attempt.most_rows()).min(room), Instant::now());
         let call = tokio::time::timeout(
             LONGEST_CALL,
@@ -65,9 +72,10 @@ pub(super) async fn purge(
             Ok(deleted) => deleted,
             Err(CallError::TooFast(wait)) => {
                 drop(turn);
-                tokio::time::sleep(wait.unwrap_or(PAUSE_WHEN_ASKED)).await;
+                tokio::time::timeout(wait.unwrap_or(PAUSE_WHEN_ASKED), attempt.finished()).await.ok();
                 continue;
             }
+            Err(_) if has_deleted => break,
             Err(CallError::Failed(cause, wait)) => {
                 drop(turn);
                 tokio::time::sleep(wait.unwrap_or_default()).await;

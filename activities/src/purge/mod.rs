@@ -1,9 +1,11 @@
 //! Purges: deletes that keep no copy. Deleting twice does no harm, so the workflow keeps the place in the walk,
 //! and the ledger only the counts and the fence.
 
+pub mod age_column;
 pub mod begin;
 mod eraser;
-mod function;
+pub mod function;
+pub mod unlink;
 pub mod walk;
 
 use std::sync::Arc;
@@ -17,7 +19,7 @@ use crate::params::Params;
 
 #[derive(Clone)]
 pub enum Purge {
-    Tables(Vec<Part>),
+    Tables(Arc<[Part]>),
     /// By the function that has the job's name. Only the program that hosts the job has it.
     Function(Option<Deleter>),
 }
@@ -58,10 +60,15 @@ impl Job {
     /// The job once for each of its tables.
     pub(crate) fn parts(&self) -> Vec<Self> {
         let Work::Purge(Purge::Tables(parts)) = &self.work else { return vec![self.clone()] };
-        let bare = Self { work: Work::Purge(Purge::Tables(Vec::new())), ..self.clone() };
         let job =
-            |Part { table, age, filter, all_rows }| Self { table, age, filter, all_rows, ..bare.clone() };
+            |Part { table, age, filter, all_rows }| Self { table, age, filter, all_rows, ..self.clone() };
         parts.iter().cloned().map(job).collect()
+    }
+
+    /// The tables that a purge gives a condition of their own.
+    pub(crate) fn listed_tables(&self) -> Vec<&str> {
+        let Work::Purge(Purge::Tables(parts)) = &self.work else { return Vec::new() };
+        parts.iter().map(|part| part.table.as_str()).collect()
     }
 
     pub(crate) fn function(&self) -> Option<Option<&Deleter>> {

@@ -9,7 +9,6 @@ use futures::future::try_join_all;
 use tokio::sync::Mutex;
 
 use super::eraser::{Eraser, Way};
-use super::function;
 use crate::cursor::{Cursor, Window};
 use crate::failpoint;
 use crate::family::Locking;
@@ -27,9 +26,6 @@ const MOST_SCANNED_ROWS: u64 = 50_000;
 
 pub async fn purge(attempt: &Attempt<'_>, input: PurgeInput) -> Result<Purged> {
     attempt.ensure_confirmed()?;
-    if let Some(deleter) = attempt.job.function() {
-        return function::purge(attempt, deleter, input).await;
-    }
     let stretch = input.stretch.context("a purge needs a stretch")?;
     let job =
         attempt.job.parts().into_iter().nth(stretch.part as usize).context("the job has lost a table")?;
@@ -44,9 +40,10 @@ pub async fn purge(attempt: &Attempt<'_>, input: PurgeInput) -> Result<Purged> {
     db.commit().await?;
 
     let cursor = Cursor::new(stretch.range.unwrap_or_default()).paced_by(attempt.pacer(MOST_SCANNED_ROWS));
+    let tables = eraser.target.tree.tables.iter().map(|table| table.label.clone()).collect();
     let walk = Walk {
         attempt,
-        cutter: Mutex::new((cursor, attempt.purge_lease(&ledger, input.tables))),
+        cutter: Mutex::new((cursor, attempt.purge_lease(&ledger, tables))),
         counts: Mutex::new((claimed, Counts::new())),
         eraser,
         ledger,

@@ -155,8 +155,8 @@ pub trait Dialect: Catalog + Vitals {
         Ok(())
     }
 
-    /// Sets off now whatever the inserts have put off until the commit.
-    async fn after_insert(&self, _db: &mut Db) -> Result<()> {
+    /// Sets off now whatever the changes have put off until the commit.
+    async fn check_deferred(&self, _db: &mut Db) -> Result<()> {
         Ok(())
     }
 
@@ -199,11 +199,6 @@ pub trait Dialect: Catalog + Vitals {
     /// get the present time or, if `expired`, one in 1970. `None` if the database cannot.
     fn add_age_column_statement(&self, _table: &TableName, _column: &str, _expired: bool) -> Option<String> {
         None
-    }
-
-    /// Fails if the last statement took a parameter for a value that it is not.
-    async fn check_conversions(&self, _db: &mut Db) -> Result<()> {
-        Ok(())
     }
 
     /// Gives way at once if the table is in use, since all else queues behind an ALTER that waits.

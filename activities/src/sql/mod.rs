@@ -18,5 +18,5 @@ pub use db::{Budget, Db, Insert, Record};
 pub use dialect::{Dialect, Lock, Transaction};
 pub use filters::{Filter, is_integer, key_range, one_of};
 pub use source::Source;
-pub use text::{names, replace_parameters};
+pub use text::{compared_column, names, reads_table, replace_parameters};
 pub use vitals::{Load, Vitals};

@@ -14,9 +14,10 @@ fn is_letter(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'
 }
 
-/// Replaces each `:name` outside quotes and comments. A cast (`::`) and a slice (`[1:n]`) are none.
+/// Replaces each `:name` outside quotes and comments, given the name and the SQL before it.
+/// A cast (`::`) and a slice (`[1:n]`) are none.
 /// `None` if the engines differ on where a string ends, since a value put inside one would become SQL.
-pub fn replace_parameters(sql: &str, mut value_of: impl FnMut(&str) -> String) -> Option<String> {
+pub fn replace_parameters(sql: &str, mut value_of: impl FnMut(&str, &str) -> String) -> Option<String> {
     let (mut replaced, mut rest, mut is_ambiguous, mut has_any) = (String::new(), sql, false, false);
     while let Some(first) = rest.chars().next() {
         let through =
@@ -30,7 +31,7 @@ pub fn replace_parameters(sql: &str, mut value_of: impl FnMut(&str) -> String) -
                 && rest[1..].starts_with(|next: char| next.is_ascii_alphabetic() || next == '_') =>
             {
                 let end = 1 + rest[1..].find(|letter| !is_letter(letter)).unwrap_or(rest.len() - 1);
-                replaced += &value_of(&rest[1..end]);
+                replaced += &value_of(&rest[1..end], &sql[..sql.len() - rest.len()]);
                 (rest, has_any) = (&rest[end..], true);
                 continue;
             }
@@ -49,12 +50,37 @@ pub fn replace_parameters(sql: &str, mut value_of: impl FnMut(&str) -> String) -
     (!is_ambiguous || !has_any).then_some(replaced)
 }
 
+/// Whether a subquery of the SQL reads the table.
+pub fn reads_table(sql: &str, table: &str) -> bool {
+    let sql = sql.to_lowercase();
+    let sources = ["from", "join"].into_iter().flat_map(|word| sql.split(word).skip(1));
+    sources.filter_map(|rest| rest.split_whitespace().next()).any(|source| names(source, table))
+}
+
+/// The qualifier and the name of the column, if the SQL ends as `column =`, `t."column" <=` or the like.
+pub fn compared_column(sql: &str) -> Option<(Option<&str>, &str)> {
+    fn last_name(sql: &str) -> (&str, &str) {
+        match sql.chars().last().filter(|last| "\"`".contains(*last)) {
+            Some(quote) => sql[..sql.len() - 1].rsplit_once(quote).unwrap_or((sql, "")),
+            None => sql.split_at(sql.trim_end_matches(is_letter).len()),
+        }
+    }
+    let sql = sql.trim_end();
+    let operand =
+        ["<=", ">=", "<>", "!=", "=", "<", ">"].into_iter().find_map(|sign| sql.strip_suffix(sign))?;
+    let (rest, name) = last_name(operand.trim_end());
+    let (rest, qualifier) =
+        rest.strip_suffix('.').map(last_name).map_or((rest, None), |(rest, name)| (rest, Some(name)));
+    let stands_alone = rest.trim_end().chars().last().is_none_or(|last| last == '(' || is_letter(last));
+    (stands_alone && !name.is_empty()).then_some((qualifier, name))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn bound(sql: &str) -> Option<String> {
-        replace_parameters(sql, |name| format!("<{name}>"))
+        replace_parameters(sql, |name, _| format!("<{name}>"))
     }
 
     #[test]
@@ -64,6 +90,15 @@ mod tests {
             ["t > '10:am'", "a::text = \":x\"", "b[1:n] = c[:n] -- :x", "/* :x */ 'it''s :x'", "@a:=1"]
         {
             assert_eq!(bound(none).unwrap(), none);
+        }
+    }
+
+    #[test]
+    fn only_a_bare_column_gives_a_parameter_its_type() {
+        assert_eq!(compared_column("a = 1 AND t.`job id` <= "), Some((Some("t"), "job id")));
+        assert_eq!(compared_column("(job_id="), Some((None, "job_id")));
+        for sql in ["doc->'$.seq' <= ", "f(a) = ", "a || b = ", "a IN (", "doc->\"seq\" = ", "doc->"] {
+            assert_eq!(compared_column(sql), None, "{sql}");
         }
     }
 

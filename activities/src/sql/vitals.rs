@@ -20,6 +20,11 @@ pub trait Vitals: Send + Sync {
         Ok(Load::default())
     }
 
+    /// The time zone that other sessions are likely to have.
+    async fn zone(&self, _db: &mut Db) -> Result<String> {
+        Ok("UTC".to_owned())
+    }
+
     /// The replicas that the server lists, each with its lag if the account may see it.
     async fn replicas(&self, _db: &mut Db) -> Result<Vec<(String, Option<Duration>)>> {
         Ok(Vec::new())

@@ -27,7 +27,7 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
     failpoint::hit("discover.done").await?;
     Ok(Discovery {
         definition: attempt.job.definition()?,
-        tables: plan.moving_tables(),
+        tables: plan.changes,
         estimated_rows: plan.estimated_rows,
         stretches: plan.stretches,
         skipped: plan.skipped,

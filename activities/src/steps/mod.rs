@@ -25,7 +25,7 @@ pub mod verify;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use drumlin_proto::{Action, FaultKind, Pulse, Run, Scope, Table};
@@ -124,6 +124,12 @@ impl Attempt<'_> {
 
     pub fn is_finishing(&self) -> bool {
         self.finishing.load(Ordering::Relaxed) || self.draining.load(Ordering::Relaxed)
+    }
+
+    pub async fn finished(&self) {
+        while !self.is_finishing() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
     }
 
     /// Between two transactions, hands the step to another worker.

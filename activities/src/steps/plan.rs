@@ -34,6 +34,12 @@ pub struct Plan {
     pub skipped: Vec<String>,
     /// What gives tables their age column first.
     pub alterations: Vec<String>,
+    /// What a person who confirms this plan accepts.
+    #[serde(skip)]
+    pub changes: Vec<String>,
+    /// Each table whose rows expire at once if it lacks its age column, and whether it does lack it.
+    #[serde(skip)]
+    pub(crate) dated: Vec<(String, bool)>,
     #[serde(skip)]
     pub(crate) stretches: Vec<Stretch>,
 }
@@ -64,7 +70,7 @@ pub struct TablePlan {
 }
 
 impl Plan {
-    pub fn moving_tables(&self) -> Vec<String> {
+    pub(crate) fn moving_tables(&self) -> Vec<String> {
         let tables = self.roots.iter().flat_map(|root| &root.tables);
         tables.filter(|table| table.estimated.is_some()).map(|table| table.table.clone()).unique().collect()
     }

@@ -5,13 +5,14 @@ use drumlin_proto::{Action, Engine, FaultKind, KeyRange, Stretch, Table, Tree};
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::conditions::{check_age_unit, check_filter};
+use super::conditions::{check_age_unit, check_filter, check_subqueries};
 use super::plan::{Plan, RootPlan, TablePlan};
 use crate::cutoff::Selection;
 use crate::job::{Age, ExistingRows, Job};
 use crate::pacing::ailment;
-use crate::sql::{Db, Purpose, Transaction};
-use crate::tree::{Findings, Forest, Surveyed, Target, check_grants, check_tree, groups};
+use crate::purge::unlink::Unlinking;
+use crate::sql::{Db, Facts, Purpose, Transaction};
+use crate::tree::{Findings, Forest, Surveyed, Target, changed_tables, check_grants, check_tree, groups};
 use crate::walk::count_rows;
 
 impl Plan {
@@ -19,11 +20,14 @@ impl Plan {
         if job.policy.threshold_bytes.is_some() && db.dialect.engine() == Engine::Sqlite {
             return Err(FaultKind::Usage.because("SQLite keeps no table sizes; use `threshold_rows`").into());
         }
-        let (mut trees, mut last) = (Vec::new(), None);
+        let (mut trees, mut roots, mut last) = (Vec::new(), Vec::new(), None);
         for (number, part) in (0..).zip(job.parts()) {
             db.begin(Transaction::Snapshot).await?;
             let forest = last.insert(Forest::resolve(db, &part).await?);
             for surveyed in forest.trees(db).await? {
+                let root = surveyed.facts(surveyed.tree.root().name());
+                self.check_overlap(root, &roots);
+                roots.push(root.clone());
                 trees.push(surveyed.tree.clone());
                 self.add_tree(db, &part, number, surveyed, as_of).await?;
             }
@@ -35,6 +39,20 @@ impl Plan {
             .warnings
             .extend(ailment(db, job).await?.map(|reason| format!("for now it would wait: {reason}")));
         Ok(())
+    }
+
+    /// A row goes if any condition takes it, so the longer of two retentions would count for nothing.
+    fn check_overlap(&mut self, root: &Facts, earlier: &[Facts]) {
+        let is_within = |part: &Facts, whole: &Facts| part.wholes.contains(whole.table.name());
+        let label = &root.table.label;
+        for other in earlier.iter().filter(|other| {
+            other.table.name == root.table.name || is_within(root, other) || is_within(other, root)
+        }) {
+            self.findings.refusals.push(format!(
+                "the rows of {label} are listed twice, the other time with {}; list them once, and join the conditions with OR",
+                other.table.label
+            ));
+        }
     }
 
     async fn add_tree(
@@ -52,6 +70,19 @@ impl Plan {
         let target =
             Target::new(db.dialect, tree.clone(), Selection::new(db.dialect, &as_it_is, root, as_of)?);
 
+        self.changes.extend(changed_tables(&tree));
+        self.changes.extend(to_add.map(|age| format!("{} (given the column {})", root.label, age.column)));
+        if job.age.as_ref().is_some_and(|age| age.add == Some(ExistingRows::Expire)) {
+            self.dated.push((root.label.clone(), to_add.is_some()));
+        }
+        let unlinkings = Unlinking::all(db, job, &surveyed, &mut self.findings).await?;
+        check_subqueries(job, &tree, &mut self.findings);
+        if job.age.as_ref().map(|age| age.cutoff(as_of)).transpose()?.is_some_and(|cutoff| cutoff > as_of) {
+            self.findings
+                .warnings
+                .push(format!("the cutoff is in the future, so even today's rows of {} go", root.label));
+        }
+
         let mut obstacles = Findings::default();
         let purpose = if job.policy.archiving.copies_only { Purpose::Read } else { Purpose::Archive };
         let leaving = tree.tables.iter().map(|table| (table.name(), purpose));
@@ -65,7 +96,7 @@ impl Plan {
         // The rows can be looked at only if nothing is wrong with their tables.
         let mut share = 0.0;
         if obstacles.refusals.is_empty() {
-            check_filter(db, job, &db.dialect.aliased(root, &target.selection.alias)).await?;
+            check_filter(db, job, root, &db.dialect.aliased(root, &target.selection.alias)).await?;
             check_age_unit(db, &target).await?;
             for table in tree.all_tables() {
                 let rows = count_rows(db, surveyed.facts(table.name())).await?;
@@ -74,7 +105,9 @@ impl Plan {
             let facts = surveyed.facts(root.name());
             if let Some(reason) = job.policy.under_threshold(facts) {
                 self.skipped.push(reason);
-            } else if to_add.map_or(Ok(true), |age| self.add_age_column(db, root, age))? {
+            } else if to_add
+                .map_or(Ok(true), |age| self.add_age_column(db, facts, age, surveyed.is_heir(root.name())))?
+            {
                 let range = target
                     .upper_key(db, facts)
                     .await?
@@ -88,18 +121,24 @@ impl Plan {
         }
         self.findings.refusals.extend(obstacles.refusals);
         self.findings.warnings.extend(obstacles.warnings);
-        self.add(describe(job, &target, &surveyed, share)?);
+        let mut described = describe(job, &target, &surveyed, share)?;
+        described.sql.splice(
+            1..1,
+            unlinkings.iter().map(|unlinking| unlinking.statement(db.dialect, "<it refers to a locked row>")),
+        );
+        self.add(described);
         Ok(())
     }
 
     /// Returns whether the table's rows will have expired.
-    fn add_age_column(&mut self, db: &Db, root: &Table, age: &Age) -> Result<bool> {
-        let expired = age.add == Some(ExistingRows::Expire);
+    fn add_age_column(&mut self, db: &Db, facts: &Facts, age: &Age, is_heir: bool) -> Result<bool> {
+        let (root, expired) = (&facts.table, age.add == Some(ExistingRows::Expire));
         let cannot =
             || FaultKind::Usage.because("SQLite cannot add a column that defaults to the present time");
         let statement =
             db.dialect.add_age_column_statement(root.name(), &age.column, expired).ok_or_else(cannot)?;
-        self.alterations.push(statement);
+        // A table that inherits gets the column from its parent.
+        self.alterations.extend((!is_heir).then_some(statement));
         let when = if expired { "at once" } else { "one period from now" };
         self.findings
             .warnings
@@ -162,7 +201,7 @@ fn describe(job: &Job, target: &Target, surveyed: &Surveyed, share: f64) -> Resu
     });
     Ok(RootPlan {
         cutoff: target.selection.age.as_ref().map(|age| age.description.clone()),
-        filter: job.bound_filter(dialect)?,
+        filter: job.bound_filter(dialect, tree.root())?,
         index: format!("{} ({})", tree.root().key_index, key(tree.root())).trim().to_owned(),
         sql: [format!("SELECT {read} {}", roots.replace("\n)", ")"))].into_iter().chain(deletes).collect(),
         tables,

@@ -64,7 +64,7 @@ impl Destination {
         for group in &self.groups {
             self.insert(db, group, rows, &mut keys).await?;
         }
-        db.dialect.after_insert(db).await?;
+        db.dialect.check_deferred(db).await?;
         // Only now, because a child's trigger may have changed its parent.
         for round in 0..=CORRECTIONS {
             let mut all_exact = true;

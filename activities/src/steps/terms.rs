@@ -1,14 +1,26 @@
 //! Terms: what the workflow must know of the worker's job file. It needs no database.
 
 use anyhow::Result;
-use drumlin_proto::Terms;
+use drumlin_proto::{Action, FaultKind, Terms};
 use jiff::Timestamp;
 
 use super::Attempt;
+use crate::job::differences;
 
 pub fn terms(attempt: &Attempt<'_>) -> Result<Terms> {
     let (job, policy) = (attempt.job, &attempt.job.policy);
+    let changes = differences(&attempt.run.safeguards, &policy.safeguards());
+    if !attempt.run.safeguards.is_empty() && !changes.is_empty() && attempt.run.action() != Action::Restore {
+        let advice = format!(
+            "restart the worker with the right file, or confirm the change with `drumlin run {}`, and with \
+             `drumlin schedule apply` if the job has a schedule",
+            job.name
+        );
+        let cause = format!("the worker's job file differs from the run: {}; {advice}", changes.join("; "));
+        return Err(FaultKind::Unsafe.because(cause).into());
+    }
     Ok(Terms {
+        is_by_function: job.function().is_some(),
         action: job.action().into(),
         max_rows: policy.max_rows.unwrap_or(0),
         needs_approval: policy.needs_approval,

@@ -113,6 +113,7 @@ fn every_row_of(source: &Connection, table: &str) -> Job {
         max_family_rows: 0,
         max_family_bytes: 0,
         policy: Default::default(),
+        param_types: Default::default(),
         params: Default::default(),
     }
 }

@@ -131,6 +131,17 @@ impl Activities {
         step.supervise(attempt, settle::settle(attempt, &input.segment.unwrap_or_default())).await
     }
 
+    #[activity(definition = steps::AlterStep)]
+    pub async fn alter(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: PurgeInput,
+    ) -> Result<(), ActivityError> {
+        let step = self.step(&ctx, input.run.clone())?;
+        let attempt = &step.attempt();
+        step.supervise(attempt, purge::age_column::alter(attempt, input)).await
+    }
+
     #[activity(definition = steps::PurgeStep)]
     pub async fn purge(
         self: Arc<Self>,
@@ -139,7 +150,10 @@ impl Activities {
     ) -> Result<Purged, ActivityError> {
         let step = self.step(&ctx, input.run.clone())?;
         let attempt = &step.attempt();
-        step.supervise(attempt, purge::walk::purge(attempt, input)).await
+        match attempt.job.function() {
+            Some(deleter) => step.linger(attempt, purge::function::purge(attempt, deleter, input)).await,
+            None => step.supervise(attempt, purge::walk::purge(attempt, input)).await,
+        }
     }
 
     #[activity(definition = steps::FetchStep)]

@@ -23,6 +23,11 @@ impl Surveyed {
         &self.facts[name]
     }
 
+    /// Whether it inherits from a table that has been looked at.
+    pub fn is_heir(&self, name: &TableName) -> bool {
+        self.facts.values().any(|facts| facts.heirs.contains(name))
+    }
+
     pub fn set_rows(&mut self, name: &TableName, rows: u64) {
         self.facts.entry(name.clone()).and_modify(|facts| facts.rows = rows);
     }
@@ -35,6 +40,8 @@ pub struct Forest {
     policies: HashMap<TableName, ChildPolicy>,
     links: Vec<Relation>,
     is_purge: bool,
+    /// A purge's tables, whose rows go by their own condition.
+    listed: Vec<TableName>,
     excluded: Excluded,
     facts: HashMap<TableName, Facts>,
 }
@@ -49,10 +56,14 @@ impl Forest {
             policies: HashMap::new(),
             links: Vec::new(),
             is_purge: job.action() == Action::Purge,
+            listed: Vec::new(),
             excluded: Excluded::by(job),
             facts: HashMap::new(),
         };
         forest.roots = forest.with_heirs(db, &root).await?;
+        for written in job.listed_tables() {
+            forest.listed.push(forest.names.table(db, written, None).await?);
+        }
         for (written, policy) in &job.children {
             let child = forest.names.table(db, written, Some(&root)).await?;
             forest.policies.insert(child, *policy);
@@ -211,6 +222,7 @@ impl Forest {
         match relation.on_delete.as_str() {
             // A rule that the account cannot see is refused later, and should not draw tables in meanwhile.
             "SET NULL" | "SET DEFAULT" | "UNKNOWN" => false,
+            _ if relation.child() != root && self.listed.contains(relation.child()) => false,
             "CASCADE" | "" => true,
             // A purge keeps no copy. Rows of its own table go only if they have expired too.
             _ => !self.is_purge || relation.child() == root,

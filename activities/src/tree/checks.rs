@@ -1,7 +1,7 @@
 //! What stands in the way of archiving a tree, and what its owner should know.
 
 use anyhow::{Context, Result};
-use drumlin_proto::{FaultKind, Relation, Stretch, Table, TableName};
+use drumlin_proto::{FaultKind, Relation, Stretch, Table, TableName, Tree};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -46,6 +46,17 @@ pub async fn check_grants(
     Ok(())
 }
 
+/// The tables that a person accepts changes to, each with the root that leads there.
+pub fn changed_tables(tree: &Tree) -> Vec<String> {
+    let root = &tree.root().label;
+    let followers = tree.tables[1..].iter().map(|table| format!("{} (with {root})", table.label));
+    let unlinked = tree.relations.iter().filter(|relation| relation.unlink);
+    let unlinked = unlinked.filter_map(|relation| {
+        Some(format!("{} (unlinked from {root})", tree.table(relation.child())?.label))
+    });
+    [root.clone()].into_iter().chain(followers).chain(unlinked).unique().collect()
+}
+
 /// The stretch's tree as it is now, and its stamp. New columns are simply taken; new tables need a person.
 pub async fn approved_tree(
     db: &mut Db,
@@ -55,8 +66,7 @@ pub async fn approved_tree(
 ) -> Result<(Surveyed, String)> {
     let root = stretch.table.as_ref().context("a stretch needs a table")?;
     let (surveyed, stamp) = Forest::stamped_tree(db, job, root).await?;
-    let labels = surveyed.tree.tables.iter().map(|table| &table.label);
-    let new = labels.filter(|label| !approved.contains(label)).join(", ");
+    let new = changed_tables(&surveyed.tree).into_iter().filter(|table| !approved.contains(table)).join(", ");
     if !new.is_empty() {
         let advice = format!("see the new plan and go on with `drumlin run {}`", job.name);
         let cause = format!("the tree has grown since the run was confirmed, by {new}; {advice}");
@@ -130,12 +140,6 @@ fn check_relation(db: &Db, surveyed: &Surveyed, relation: &Relation, leaving: f6
             "this account cannot see what the foreign key on {named} does on delete; GRANT REFERENCES ON {}.* to it",
             db.dialect.quote(&relation.child().schema)
         ));
-    }
-    let is_nullable = |name: &String| child.table.column(name).is_some_and(|column| column.nullable);
-    if relation.unlink
-        && (relation.on_delete == "SET DEFAULT" || !relation.child_columns.iter().any(is_nullable))
-    {
-        findings.refusals.push(format!("{named} cannot be set to NULL; make it \"follow\" or \"hold\""));
     }
     if !relation.enforced {
         findings.warnings.push(format!(

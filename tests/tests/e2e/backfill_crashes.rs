@@ -148,3 +148,18 @@ fn a_paused_run_calls_no_more_and_repeats_nothing() -> Result<()> {
     assert_eq!(bank.api.calls().len(), 400);
     Ok(())
 }
+
+#[test]
+fn an_attempt_that_wakes_after_a_cancel_fills_nothing() -> Result<()> {
+    let bank = Bank::new(Engine::Postgres, 3_000, COUNT_UP)?;
+    // Its third step is the one that writes.
+    let mut frozen = bank.run().failpoints("step.begun=2+1*stop").spawn()?;
+    frozen.wait_to_say("failpoint step.begun")?;
+
+    bank.drumlin("cancel JOB").report()?;
+    frozen.signal(drumlin_tests::Signal::SIGCONT)?;
+    frozen.wait()?;
+
+    assert_eq!(bank.database.count("transactions WHERE n > 0")?, 0);
+    Ok(())
+}

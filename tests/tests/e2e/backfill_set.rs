@@ -212,3 +212,15 @@ fn a_sqlite_key_need_not_say_not_null() -> Result<()> {
     assert_eq!((bank.run().report()?.rows, bank.database.count("transactions WHERE n = 1")?), (3, 3));
     Ok(())
 }
+
+on_both_servers!(a_row_whose_value_is_null_is_updated_once);
+fn a_row_whose_value_is_null_is_updated_once(engine: Engine) -> Result<()> {
+    let bank =
+        Bank::new(engine, 10, "set = { utr_number = \"transaction_id\" }\nwhere = \"utr_number IS NULL\"")?;
+    bank.database.execute("UPDATE transactions SET transaction_id = NULL WHERE id > 5")?;
+
+    let report = bank.run().report()?;
+
+    assert_eq!((report.rows, report.roots_stayed()), (10, 5));
+    Ok(())
+}

@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 use drumlin_tests::fixtures::events::{self, EXPIRED, Events};
 use drumlin_tests::fixtures::{CUTOFF, shop};
-use drumlin_tests::{Engine, Report, State, StoreKind};
+use drumlin_tests::{Engine, Report, State, StoreKind, wait_for};
 
 cases!(only_a_table_over_its_threshold_is_purged {
     by_rows: (Engine::Sqlite, "threshold_rows = 1000"),
@@ -48,8 +48,8 @@ fn work_waits_for_its_window_and_ends_with_it() -> Result<()> {
     project.drumlin("pause JOB").report()?;
     worker.stop()?;
 
-    let worker = with_window(-60, 6, "rows_per_second = 50")?;
-    project.temporal("workflow signal --name resume")?;
+    let mut worker = with_window(-60, 6, "rows_per_second = 50")?;
+    project.detach(&mut worker)?;
     project.wait_for_reason("outside its window")?;
     let paused = project.drumlin("pause JOB").report()?;
     assert_eq!(paused.rows, 50_000 - events.expired()?);
@@ -107,4 +107,44 @@ fn an_archive_waits_at_each_gate_with_nothing_deleted() -> Result<()> {
     project.drumlin("approve JOB delete").report()?;
     oracle.check_report(&project.wait_until(&[State::Done])?)?;
     oracle.check_archived(&project)
+}
+
+#[test]
+fn a_gate_can_be_opened_while_the_window_is_shut() -> Result<()> {
+    let events = Events::new(Engine::Sqlite, 100, "")?;
+    // However slow the machine, one of these windows is long enough to come to the gate.
+    let mut seconds = 4;
+    let _worker = loop {
+        events.write_job("", &format!("{EXPIRED}\nmax_rows = 10\n{}", window(-60, seconds)?))?;
+        let mut worker = events.project.drumlin("worker").spawn()?;
+        events.project.detach(&mut worker)?;
+        wait_for("the window to shut", || {
+            Ok(events.project.histories_as_text()?.contains("outside its window").then_some(()))
+        })?;
+        if events.project.status()?.state == State::Waiting {
+            break worker;
+        }
+        events.project.drumlin("cancel JOB").report()?;
+        seconds *= 2;
+    };
+
+    events.project.drumlin("approve JOB cap").report()?;
+
+    events.project.wait_for_reason("outside its window")?;
+    assert_eq!(events.expired()?, 100);
+    Ok(())
+}
+
+#[test]
+fn a_worker_with_an_older_file_drops_no_safeguard() -> Result<()> {
+    let events = Events::new(Engine::Sqlite, 100, EXPIRED)?;
+    let mut worker = events.project.drumlin("worker").spawn()?;
+    worker.wait_to_say("working")?;
+    events.write_job("", &format!("{EXPIRED}\nmax_rows = 10"))?;
+
+    events.project.detach(&mut worker)?;
+
+    events.project.wait_for_reason("max_rows was `10`")?;
+    assert_eq!(events.expired()?, 100);
+    Ok(())
 }

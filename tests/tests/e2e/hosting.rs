@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use drumlin_tests::{Database, Engine, Process, Project, Servers, StoreKind, run_tool};
+use drumlin_tests::{Database, Engine, Process, Project, Servers, StoreKind, run_tool, wait_for};
 use futures::future::try_join_all;
 use serde_json::Value;
 use temporalio_client::{
@@ -90,8 +90,25 @@ fn python_and_the_command_start_the_services_jobs() -> Result<()> {
     assert_eq!(project.drumlin("run import-progress --yes --param import_id=9").report()?.rows, 9);
     assert_eq!(database.count("import_progress WHERE import_id BETWEEN 6 AND 10")?, 6 + 8 + 10);
 
+    let left = || anyhow::Ok(fs::read_dir(&uploads)?.count() as u64);
+    let input = r#"{"job": "old-uploads", "tuning": {"rows_per_second": 2}}"#;
+    project.temporal_with([
+        "workflow",
+        "start",
+        "--type",
+        "drumlin.run",
+        "-w",
+        "drumlin/old-uploads",
+        "-t",
+        "imports",
+        "-i",
+        input,
+    ])?;
+    wait_for("a delete", || Ok((left()? < 700).then_some(())))?;
+    assert_eq!(project.drumlin("pause old-uploads").report()?.rows, 700 - left()?);
+    project.drumlin("tune old-uploads --rows-per-second 0").report()?;
     assert_eq!(project.drumlin("run old-uploads --yes").report()?.rows, 670);
-    assert_eq!(fs::read_dir(uploads)?.count(), 30);
+    assert_eq!(left()?, 30);
     assert!(project.drumlin("schedule apply").exits(0)?.stdout.contains("T03:00:00Z"));
     Ok(())
 }

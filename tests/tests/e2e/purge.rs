@@ -76,7 +76,7 @@ fn children_go_only_by_cascade_or_by_name(engine: Engine) -> Result<()> {
         ("named", "", "(1, 4), (2, 22)"),
         ("reviews", "ON DELETE SET NULL", "(1, 5), (2, 2), (3, 23)"),
         ("likes", "", "(1, 6), (2, 24)"),
-        ("replies", "", "(1, 7), (2, 8)"),
+        ("replies", "ON DELETE CASCADE", "(1, 7), (2, 8)"),
     ];
     for (table, rule, rows) in children {
         database.execute(&format!(
@@ -186,7 +186,7 @@ fn a_table_gets_its_age_column(engine: Engine) -> Result<()> {
             _ => "SELECT space FROM information_schema.innodb_tables WHERE name = concat(database(), '/progress')",
         })
     };
-    let (before, gate) = (files()?, project.gate("discover.done"));
+    let (before, gate) = (files()?, project.gate("alter.done"));
     assert!(project.drumlin("plan JOB").plain().exits(0)?.stdout.contains("ALTER TABLE"));
 
     let run = gate.hold(project.run())?;
@@ -197,6 +197,10 @@ fn a_table_gets_its_age_column(engine: Engine) -> Result<()> {
     assert_eq!(project.run().report()?.rows, 0);
     assert_eq!((database.count("events WHERE added > '2024-01-01'")?, database.count("progress")?), (150, 1));
     assert_eq!(files()?, before);
+
+    database.execute("ALTER TABLE progress RENAME COLUMN added TO renamed")?;
+    project.run().exits(4)?.says(&["progress has lost its age column"])?;
+    assert_eq!(database.count("progress")?, 1);
     Ok(())
 }
 
@@ -210,8 +214,8 @@ fn a_parameter_is_only_a_value(engine: Engine) -> Result<()> {
     run("--param batch=7").exits(2)?.says(&["--param body="])?;
     run("--param batch=7 --param body=x --param bach=1").exits(2)?.says(&["no parameter `bach`"])?;
     run("--param batch=7 --param batch=8 --param body=x").exits(2)?.says(&["twice"])?;
-    if engine != Engine::Sqlite {
-        run("--param batch=seven --param body=x").exits(2)?.says(&["does not fit"])?;
+    for unfit in ["seven", "7f1c", "1,000"] {
+        run(&format!("--param batch={unfit} --param body=x")).exits(2)?.says(&["does not fit"])?;
     }
     assert_eq!(events.expired()?, 2_900);
 
@@ -221,6 +225,53 @@ fn a_parameter_is_only_a_value(engine: Engine) -> Result<()> {
         (events.database.count("events")?, events.database.count("events WHERE batch IN (7, 8)")?),
         (2_941, 1)
     );
+    Ok(())
+}
+
+cases!(a_parameter_beside_an_expression_needs_its_type {
+    mysql: (Engine::MySql, "JSON_EXTRACT(JSON_ARRAY(id), '$[0]')"),
+    sqlite: (Engine::Sqlite, "json_extract(json_array(id), '$[0]')"),
+});
+fn a_parameter_beside_an_expression_needs_its_type(engine: Engine, id: &str) -> Result<()> {
+    let job = format!("table = \"events\"\nwhere = \"{id} <= :upto\"");
+    let events = Events::new(engine, 50, &job)?;
+    let run = || events.project.drumlin("run JOB --yes --param upto=10");
+    run().exits(2)?.says(&["params = { upto"])?;
+
+    events.write_job("", &format!("{job}\nparams = {{ upto = \"integer\" }}"))?;
+
+    assert_eq!((run().report()?.rows, events.expired()?), (10, 40));
+    Ok(())
+}
+
+#[test]
+fn a_purge_that_would_take_more_than_it_seems_to_is_refused() -> Result<()> {
+    let events = Events::new(Engine::Postgres, 5, "")?;
+    events.database.execute(
+        "CREATE TABLE log (id INT, made DATE) PARTITION BY LIST (id); CREATE TABLE audit PARTITION OF log DEFAULT;
+         CREATE TABLE notes (id INT PRIMARY KEY, event BIGINT REFERENCES events);
+         CREATE TRIGGER quiet BEFORE UPDATE ON notes FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()",
+    )?;
+    let in_oslo = format!("{EXPIRED}\ntime_zone = \"Europe/Oslo\"");
+    for (settings, phrase) in [
+        (
+            "table = \"events\"\nwhere = \"id IN (SELECT id FROM events ORDER BY id LIMIT 3)\"",
+            "ever more rows",
+        ),
+        (&format!("{in_oslo}\nwhere = \"made < now()\""), "reads the clock"),
+        (
+            &EXPIRED.replace(
+                "table = \"events\"",
+                "tables = [\"log\", { table = \"audit\", older_than = \"7y\" }]",
+            ),
+            "listed twice",
+        ),
+        (&format!("{EXPIRED}\nchildren = {{ notes = \"unlink\" }}"), "sets off `quiet`"),
+    ] {
+        events.write_job("", settings)?;
+        events.project.run().exits(4)?.says(&[phrase])?;
+    }
+    assert_eq!(events.expired()?, 5);
     Ok(())
 }
 

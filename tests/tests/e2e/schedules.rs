@@ -63,6 +63,9 @@ fn a_file_removes_only_its_own_schedules() -> Result<()> {
     ours.write_job("", &scheduled.replace("30 2", "61 2"))?;
     ours.project.drumlin("schedule apply").exits(2)?.says(&["61 2 1 1 *"])?;
 
+    std::fs::copy(theirs.project.job_file(), ours.project.job_file())?;
+    ours.project.drumlin("schedule apply").exits(4)?.says(&["another source"])?;
+
     std::fs::write(ours.project.job_file(), "")?;
     wait_for("the schedule to be listed", || {
         Ok((apply(&ours.project, &mut worker)? == ["removed"]).then_some(()))

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use drumlin_activities::{Job, adopt_source};
-use drumlin_proto::{FaultKind, State};
+use drumlin_proto::FaultKind;
 use drumlin_workflows::gate;
 use serde_json::json;
 
@@ -30,7 +30,6 @@ pub async fn approve(job: &Job, gate: Gate, output: Output) -> Result<Exit> {
     };
     let waits_there = |Status { progress, .. }: &Status| match progress.gate.as_str() {
         waits_at if waits_at == name => Ok(()),
-        "" if name == gate::TREE && progress.state() == State::Waiting => Ok(()),
         "" => Err(FaultKind::Usage.because("the run waits for no approval; see `drumlin status`").into()),
         other => Err(FaultKind::Usage.because(format!("the run waits for `{other}`, not `{name}`")).into()),
     };

@@ -2,7 +2,7 @@ use anyhow::Result;
 use drumlin_activities::{
     BackfillPlan, Findings, Job, Plan, plan_archive, plan_backfill, plan_purge, plan_restore,
 };
-use drumlin_proto::{Action, Scope};
+use drumlin_proto::{Action, Checkpoint, Run, Scope};
 use jiff::Timestamp;
 
 use crate::cli::Exit;
@@ -52,11 +52,17 @@ impl AnyPlan {
         }
     }
 
-    pub fn moving_tables(&self) -> Vec<String> {
-        match self {
-            Self::Rows(plan) => plan.moving_tables(),
-            Self::Backfill(_) => Vec::new(),
-        }
+    /// A run of the job as a person who has seen this plan accepts it.
+    pub fn accepted(&self, job: &Job, action: Action) -> Result<Run> {
+        let tables = if let Self::Rows(plan) = self { plan.changes.clone() } else { Vec::new() };
+        Ok(Run {
+            action: action.into(),
+            params: job.params.clone(),
+            definition: job.definition()?,
+            safeguards: job.policy.safeguards(),
+            checkpoint: Some(Checkpoint { tables, ..Checkpoint::default() }),
+            ..Run::new(&job.name)
+        })
     }
 
     pub fn brief(&self, job: &Job, action: Action) -> String {

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stdin};
 
 use anyhow::Result;
 use drumlin_activities::{Job, Work, check_store_is_writable, differences};
-use drumlin_proto::{Action, Checkpoint, FaultKind, Run, Scope, State};
+use drumlin_proto::{Action, FaultKind, Run, Scope, State};
 use jiff::Timestamp;
 
 use super::follow::Follower;
@@ -43,7 +43,8 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
             .because("there is no terminal to ask at; check `drumlin plan`, then add --yes")
             .into());
     }
-    let (definition, now) = (job.definition()?, Timestamp::now());
+    job.definition()?;
+    let now = Timestamp::now();
     if options.limit.is_some() {
         job.backfill()?;
     }
@@ -97,23 +98,17 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     if replaced.is_some() {
         follower.stop(Signal::Cancel).await?;
     }
-    if resumed.is_none() {
-        follower.runs = temporal.runs_of(job);
-    }
+    let accepted = plan.accepted(job, action)?;
     if resumed.is_some() {
-        follower.signal(Signal::Confirm).await?;
+        follower.signal(Signal::Confirm(Box::new(accepted))).await?;
     } else {
+        follower.runs = temporal.runs_of(job);
         let run = Run {
-            job: job.name.clone(),
-            action: action.into(),
-            definition,
             as_of: now.to_string(),
             limit: options.limit.unwrap_or(0),
             afresh: options.restart,
             scope: options.scope.clone(),
-            params: job.params.clone(),
-            checkpoint: Some(Checkpoint { tables: plan.moving_tables(), ..Checkpoint::default() }),
-            ..Run::default()
+            ..accepted
         };
         // Another command may have started it meanwhile.
         if !follower.runs.start(run).await?
@@ -149,9 +144,10 @@ pub fn ensure_same_job(job: &Job, (action, scope): (Action, &Option<Scope>), ope
     } else {
         return Ok(());
     };
+    let anew = if action == Action::Backfill { "from the first row, filled or not" } else { "anew" };
     Err(FaultKind::Unsafe
         .because(format!(
-            "{problem}\nTo settle that run and start anew, use `{} --restart`.",
+            "{problem}\nTo settle that run and start {anew}, use `{} --restart`.",
             command_for(name, action, scope)
         ))
         .into())

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use drumlin_activities::Job;
-use drumlin_proto::{Checkpoint, FaultKind, Launch, Run};
+use drumlin_proto::{FaultKind, Launch};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -64,14 +64,24 @@ async fn pause(temporal: &Temporal, job: &Job, reason: Option<&str>) -> Result<(
 async fn apply(temporal: &Temporal, file: &JobFile) -> Result<Vec<(String, &'static str)>> {
     let mut wanted = Vec::new();
     for job in &file.jobs {
-        wanted.push((
-            job,
-            launch_of(temporal, file, job).await.with_context(|| format!("job `{}`", job.name))?,
-        ));
+        let old = temporal.schedule_of(&job.name).await?;
+        match old.as_ref().map(|old| &old.launch).filter(|old| old.owner != file.name) {
+            Some(other) if !has_same_source(other, job) && job.policy.schedule.is_some() => {
+                let cause = format!(
+                    "the schedule of `{}` belongs to {}, and has another source",
+                    job.name, other.owner
+                );
+                return Err(FaultKind::Unsafe.because(format!("{cause}; give the job another name")).into());
+            }
+            Some(other) if !has_same_source(other, job) => continue,
+            _ => {}
+        }
+        let launch = launch_of(temporal, file, job).await.with_context(|| format!("job `{}`", job.name))?;
+        wanted.push((job, old, launch));
     }
     let mut changes = Vec::new();
-    for (job, launch) in wanted {
-        let (old, task_queue) = (temporal.schedule_of(&job.name).await?, temporal.runs_of(job).task_queue);
+    for (job, old, launch) in wanted {
+        let task_queue = temporal.runs_of(job).task_queue;
         let change = match (old, launch) {
             (None, None) => continue,
             (Some(_), None) => temporal.remove_schedule(&job.name).await.map(|()| "removed")?,
@@ -92,6 +102,12 @@ async fn apply(temporal: &Temporal, file: &JobFile) -> Result<Vec<(String, &'sta
     Ok(changes)
 }
 
+/// Tells a file that has moved from a copy of it for another database.
+fn has_same_source(launch: &Launch, job: &Job) -> bool {
+    let theirs = launch.run.as_ref().and_then(|run| run.definition.get("source"));
+    job.definition().is_ok_and(|ours| ours.get("source") == theirs)
+}
+
 /// The runs will go by the definition and the tables that are planned here.
 async fn launch_of(temporal: &Temporal, file: &JobFile, job: &Job) -> Result<Option<Launch>> {
     let Some((cron, time_zone)) = job.policy.schedule.clone() else { return Ok(None) };
@@ -106,12 +122,6 @@ async fn launch_of(temporal: &Temporal, file: &JobFile, job: &Job) -> Result<Opt
     {
         eprintln!("warning: no scheduled run starts while one is open, and {difference}\n");
     }
-    let checkpoint = Checkpoint { tables: plan.moving_tables(), ..Checkpoint::default() };
-    let run = Run {
-        action: job.action().into(),
-        definition: job.definition()?,
-        checkpoint: Some(checkpoint),
-        ..Run::new(&job.name)
-    };
+    let run = plan.accepted(job, job.action())?;
     Ok(Some(Launch { run: Some(run), owner: file.name.clone(), cron, time_zone }))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 
 use drumlin_activities::{
-    AgeUnit, Backfill, ChildPolicy, ExistingRows, Fill, Job, Part, Purge, Work, nearest,
+    AgeUnit, Backfill, ChildPolicy, ExistingRows, Fill, Job, ParamType, Part, Purge, Work, nearest,
 };
 use jiff::tz::TimeZone;
 use serde::Deserialize;
@@ -55,6 +55,8 @@ pub(super) struct JobTable {
     time_zone: Option<Spanned<String>>,
     #[serde(rename = "where")]
     filter: Option<Spanned<String>>,
+    #[serde(default)]
+    params: BTreeMap<String, ParamType>,
     #[serde(default)]
     all_rows: bool,
     #[serde(default)]
@@ -122,7 +124,7 @@ impl JobTable {
             (Kind::Purge, _) if self.function => {
                 Work::Purge(Purge::Function(drumlin.deleters.get(name.get_ref()).cloned()))
             }
-            (Kind::Purge, _) => Work::Purge(Purge::Tables(parts)),
+            (Kind::Purge, _) => Work::Purge(Purge::Tables(parts.into())),
         };
         let source = match &self.source {
             Some(source) => defined(source, connections)?.connection.clone(),
@@ -145,6 +147,7 @@ impl JobTable {
             all_rows,
             links: links.collect::<Result<_, _>>()?,
             policy: self.policy(&zone, self.archiving(connections)?)?,
+            param_types: self.params,
             params: Default::default(),
             children: self.children,
             allow_triggers: self.allow_triggers,

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 
 use bytesize::ByteSize;
@@ -12,6 +13,7 @@ use super::columns;
 #[derive(Serialize)]
 pub struct PlanView<'a> {
     job: &'a str,
+    safeguards: BTreeMap<String, String>,
     #[serde(flatten)]
     plan: &'a Plan,
     #[serde(skip)]
@@ -27,7 +29,9 @@ impl<'a> PlanView<'a> {
     }
 
     pub fn brief(job: &'a Job, action: Action, plan: &'a Plan) -> Self {
-        Self { job: &job.name, plan, action, in_full: false }
+        let mut safeguards = job.policy.safeguards();
+        safeguards.retain(|_, value| value != "false" && action != Action::Restore);
+        Self { job: &job.name, safeguards, plan, action, in_full: false }
     }
 
     fn has_one_condition(&self) -> bool {
@@ -100,7 +104,13 @@ impl fmt::Display for PlanView<'_> {
         let ends =
             [("from", from.clone()), ("to", to.clone())].into_iter().filter(|(_, end)| !end.is_empty());
         let shared = plan.roots.first().filter(|_| self.has_one_condition()).into_iter().flat_map(conditions);
-        columns(f, ends.chain(shared).map(|(name, fact)| vec![name.to_owned(), fact]), &[])?;
+        columns(
+            f,
+            ends.chain(shared)
+                .chain(self.safeguards.iter().map(|(key, value)| (key.as_str(), value.clone())))
+                .map(|(name, fact)| vec![name.to_owned(), fact]),
+            &[],
+        )?;
         plan.roots.iter().filter(|root| !root.tables.is_empty()).try_for_each(|root| self.root(f, root))?;
         for (title, lines) in [("It first runs", &plan.alterations), ("Skipped", &plan.skipped)] {
             if !lines.is_empty() {

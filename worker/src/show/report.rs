@@ -25,6 +25,7 @@ pub struct Report {
     seconds_left: Option<u64>,
     /// Rows in settled segments.
     tables: Counts,
+    unlinked: Counts,
     stayed: Vec<Stayed>,
     skipped: Vec<String>,
     /// Why the run waits, or failed.
@@ -89,6 +90,7 @@ impl Report {
             rows_per_second: pace.map(|(rate, _)| rate),
             seconds_left: pace.map(|(_, left)| left.as_secs()),
             tables: tally.rows,
+            unlinked: tally.unlinked,
             stayed: tally.stayed.into_iter().map(|(reason, rows)| Stayed { reason, rows }).collect(),
             skipped,
             reason: progress.fault.as_ref().map(|fault| fault.message.clone()).or(status.delay.clone()),
@@ -163,6 +165,10 @@ impl Report {
         }
         self.pace().iter().try_for_each(|pace| write!(f, ", {pace}"))?;
         counts(f, &self.tables)?;
+        if !self.unlinked.is_empty() {
+            f.write_str("\nUnlinked:")?;
+            counts(f, &self.unlinked)?;
+        }
         if !self.stayed.is_empty() {
             f.write_str(match action {
                 Action::Archive | Action::Purge => "\nStayed in the source, with their descendants:",

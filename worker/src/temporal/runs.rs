@@ -28,7 +28,7 @@ pub enum Signal {
     Pause,
     Resume,
     /// Resume, after a person has seen the plan.
-    Confirm,
+    Confirm(Box<Run>),
     Cancel,
     Approve(String),
     Tune(Tuning),
@@ -122,7 +122,7 @@ impl Runs {
         let sent = match signal {
             Signal::Pause => handle.signal(RunWorkflow::pause, nothing, options).await,
             Signal::Resume => handle.signal(RunWorkflow::resume, nothing, options).await,
-            Signal::Confirm => handle.signal(RunWorkflow::confirm, nothing, options).await,
+            Signal::Confirm(seen) => handle.signal(RunWorkflow::confirm, *seen, options).await,
             Signal::Cancel => handle.signal(RunWorkflow::cancel, nothing, options).await,
             Signal::Approve(gate) => {
                 handle.signal(RunWorkflow::approve, RawValue::from_value(&gate, &json), options).await

@@ -142,7 +142,7 @@ impl SqlTables {
                 session.db.insert(&[Insert { table: &table, rows: &rows }]).await?;
             }
         }
-        self.dialect.after_insert(&mut session.db).await
+        self.dialect.check_deferred(&mut session.db).await
     }
 
     async fn select(&self, session: &mut Session, stored: &Stored<'_>, families: &[i64]) -> Result<Lot> {

@@ -354,14 +354,6 @@ impl Dialect for MySql {
         Some(if expired { format!("SET SESSION timestamp = 86400; {add}") } else { add })
     }
 
-    /// Against a number, the server takes `'abc'` for 0 and only warns.
-    async fn check_conversions(&self, db: &mut Db) -> Result<()> {
-        match db.records("SHOW WARNINGS").await?.iter().any(|warning| warning[1] == "1292") {
-            true => Err(Setback::Conflict("a value is not of its column's type".into()).into()),
-            false => Ok(()),
-        }
-    }
-
     /// MySQL's shortest wait for a table is a second, so a second connection ends the wait sooner.
     async fn alter_without_waiting(&self, db: &mut Db, statement: &str) -> Result<()> {
         let mut watcher = Db::connect(&db.source).await?;

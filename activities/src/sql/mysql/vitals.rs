@@ -26,6 +26,10 @@ impl Vitals for MySql {
         Ok(Load { active_sessions: count("Threads"), lock_waits: count("Innodb") })
     }
 
+    async fn zone(&self, db: &mut Db) -> Result<String> {
+        db.text("SELECT IF(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone)").await
+    }
+
     /// Of its slowest channel.
     async fn own_lag(&self, db: &mut Db) -> Result<Option<Duration>> {
         let channels = db.records("SHOW REPLICA STATUS").await?;

@@ -212,7 +212,7 @@ impl Dialect for Postgres {
         db.number(&format!("WITH {parts} SELECT {counts}")).await
     }
 
-    async fn after_insert(&self, db: &mut Db) -> Result<()> {
+    async fn check_deferred(&self, db: &mut Db) -> Result<()> {
         db.execute("SET CONSTRAINTS ALL IMMEDIATE").await.map(drop)
     }
 

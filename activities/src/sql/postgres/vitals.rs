@@ -22,6 +22,11 @@ impl Vitals for Postgres {
         Ok(Load { active_sessions: active.parse()?, lock_waits: waiting.parse()? })
     }
 
+    /// The driver overrides the server's default, but its log is set up with the same.
+    async fn zone(&self, db: &mut Db) -> Result<String> {
+        db.text("SHOW log_timezone").await
+    }
+
     /// Backups and change streams are no replicas. A lag keeps its last value after the replica has caught up.
     async fn replicas(&self, db: &mut Db) -> Result<Vec<(String, Option<Duration>)>> {
         let sql = "SELECT application_name, CASE WHEN state IS NULL THEN NULL
