@@ -48,6 +48,7 @@ async fn pass(ctx: &Context, gate: Gate) -> Result<bool, Stop> {
 pub(crate) async fn tree(ctx: &Context, found: Vec<String>) -> Result<(), Stop> {
     let known = ctx.state(|run| run.checkpoint.tables.clone());
     let new: Vec<_> = found.iter().filter(|table| !known.contains(table)).cloned().collect();
+    ctx.state_mut(|run| run.checkpoint.gate.take_if(|gate| gate.name == TREE));
     if !known.is_empty() && !new.is_empty() {
         let cause = format!(
             "the tree has grown since the run was confirmed or its schedule applied, by {}",

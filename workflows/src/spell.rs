@@ -56,6 +56,10 @@ async fn work_in_window(ctx: &Context) -> Result<bool, Stop> {
         if run.input.action() != Action::Restore {
             run.input.action = terms.action;
         }
+        if (terms.max_rows, terms.needs_approval) != (run.terms.max_rows, run.terms.needs_approval) {
+            // The run comes to it again if it still must.
+            run.checkpoint.gate = None;
+        }
         run.terms = terms;
         run.interrupt.child_token()
     });
@@ -94,8 +98,6 @@ async fn discover_and_work(ctx: &Context) -> Result<bool, Stop> {
             run.input.afresh = false;
         }
         checkpoint.sequence = found.sequence;
-        // The run comes to it again if it still must.
-        checkpoint.gate = None;
         (run.input.action(), run.progress.estimated_rows)
     });
     go_back_to_work(ctx);

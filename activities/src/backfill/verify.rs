@@ -46,7 +46,9 @@ impl Filling<'_> {
             _ if self.written(db, walk).await?.still_matches => walk.set_pass(Pass::Finished),
             Pass::First => {
                 let after = walk.upper.clone().filter(|_| self.backfill.builds_on_itself());
-                walk.taken_before_catch_up = after.is_none().then_some(walk.taken);
+                // A `set` passes over the rows that it left NULL.
+                let sees_all = after.is_none() && self.backfill.fetch().is_some();
+                walk.taken_before_catch_up = sees_all.then_some(walk.taken);
                 walk.todo = Vec::from_iter(self.freeze(db, walk, after).await?);
                 walk.set_pass(Pass::CatchUp);
             }
