@@ -27,6 +27,8 @@ pub struct Archiving {
     pub storage: Storage,
     /// Another job takes rows out of this one's archive tables.
     pub is_drained: bool,
+    /// This job takes rows out of another one's.
+    pub drains_another: bool,
     /// Every connection of the job file, for a restore to copy into.
     pub connections: Vec<Connection>,
 }
@@ -133,7 +135,9 @@ impl Job {
 
     /// Whether this job archives the archive tables of `other`.
     pub fn drains(&self, other: &Job) -> bool {
-        other.to().is_ok_and(|to| to.template == self.source.template)
+        self.to().is_ok()
+            && !self.policy.archiving.copies_only
+            && other.to().is_ok_and(|to| to.template == self.source.template)
             && self.table == shelf::archive_name(&other.table)
     }
 }

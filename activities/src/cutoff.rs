@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use crate::format::Month;
 use crate::job::{Age, AgeUnit, Job};
 use crate::rows::Row;
+use crate::shelf::{is_archive_table, is_settled};
 use crate::sql::{Dialect, is_integer};
 use crate::tree::Names;
 use crate::value::{Dynamic, MICROS_A_DAY, Typed, civil, float, to_typed};
@@ -46,11 +47,14 @@ impl Selection {
             job.table.rsplit('.').next().unwrap_or(own_name)
         };
         // The line break ends a trailing comment.
-        let filter =
-            job.bound_filter(dialect, root)?.map_or("1 = 1".to_owned(), |filter| format!("({filter}\n)"));
+        let own = job.bound_filter(dialect, root)?.map(|filter| format!("({filter}\n)"));
+        let settled = (job.policy.archiving.drains_another && is_archive_table(root))
+            .then(|| is_settled(dialect, alias));
+        let filters = own.into_iter().chain(settled).reduce(|own, settled| format!("({own} AND {settled})"));
+        let filter = filters.clone().unwrap_or("1 = 1".to_owned());
         let age =
             job.age.as_ref().map(|age| Cutoff::new(dialect, age, root, alias, as_of, &filter)).transpose()?;
-        let matches = match (&age, &job.filter) {
+        let matches = match (&age, filters) {
             (Some(age), Some(_)) => format!("{} AND {filter}", age.old),
             (Some(age), None) => age.old.clone(),
             (None, _) => filter,

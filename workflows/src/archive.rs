@@ -64,14 +64,16 @@ async fn segment(ctx: &Context, stretch: Stretch) -> Result<(), Stop> {
     let mut tally = tally.unwrap_or_default();
     add_counts(&mut tally.stayed, held.stayed);
     ctx.state_mut(|run| run.rows_cleared = (run.rows_cleared + tally.total_rows()).saturating_sub(rows));
-    let again = if complete { todo::later_pass(walked, &tally, ctx.now()) } else { Some(walked) };
+    // The next spell settles it, and a second walk would find the same rows again.
+    let is_kept = segment.is_copy && settled.is_err() && matches!(deleted, Ok(true));
+    let again = if complete || is_kept { todo::later_pass(walked, &tally, ctx.now()) } else { Some(walked) };
     if let Some(again) = again {
         // The next walk counts whatever stays.
         tally.stayed.clear();
         ctx.state_mut(|run| todo::put_back(&mut run.checkpoint.todo, again));
     }
     ctx.record(Some(&segment), tally);
-    settled.and(deleted)
+    settled.and(deleted).map(drop)
 }
 
 async fn copy(ctx: &Context, stretch: Stretch) -> Result<(Stretch, Option<Segment>, Tally, u64), Stop> {
@@ -99,7 +101,8 @@ async fn copy(ctx: &Context, stretch: Stretch) -> Result<(Stretch, Option<Segmen
     })
 }
 
-async fn verify_and_delete(ctx: &Context, segment: &Segment, rows: u64) -> Result<(), Stop> {
+/// Returns whether the segment was intact.
+async fn verify_and_delete(ctx: &Context, segment: &Segment, rows: u64) -> Result<bool, Stop> {
     let verify = || work(ctx, steps::VerifyStep, ctx.input_for(segment), &segment.id);
     let total = ctx.state_mut(|run| {
         run.rows_cleared += rows;
@@ -120,5 +123,5 @@ async fn verify_and_delete(ctx: &Context, segment: &Segment, rows: u64) -> Resul
         run.checkpoint.damaged
     });
     // The rows are still in the source, so a damaged segment is simply copied again.
-    if damaged && in_a_row < MOST_DAMAGED { Ok(()) } else { result }
+    if damaged && in_a_row < MOST_DAMAGED { Ok(false) } else { result.map(|()| true) }
 }

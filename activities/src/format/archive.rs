@@ -26,9 +26,9 @@ pub const FILES_AT_ONCE: usize = 4;
 const OWN: &str = "_drumlin/";
 const MANIFESTS: &str = "_drumlin/manifests/";
 const SOURCES: &str = "_drumlin/sources/";
-const STAGING: &str = "_drumlin/staging/";
+pub const STAGING: &str = "_drumlin/staging/";
 const DRAFT: &str = "draft.pb";
-const DELETING: &str = "deleting.json";
+pub const DELETING: &str = "deleting.json";
 /// Added to a damaged document's name, for the one that takes its place.
 const STAND_IN: char = '~';
 const MOST_STAND_INS: usize = 100;
@@ -171,6 +171,15 @@ impl Archive {
             Some(newest) => self.read_document(&format!("{SOURCES}{newest}")).await,
             None => Ok(None),
         }
+    }
+
+    /// For a job that has run: an unmounted or emptied store must not pass for an archive without rows.
+    pub async fn ensure_in_place(&self) -> Result<()> {
+        let gone = format!(
+            "{} does not hold the job's archive; check that the store is in place",
+            self.store.location()
+        );
+        self.source().await?.map(drop).ok_or(FaultKind::Inexact.because(gone).into())
     }
 
     /// Gives the archive to `source`; with `replace`, even if it has an owner. Returns its owner.

@@ -9,7 +9,7 @@ mod reader;
 mod stored;
 mod writer;
 
-pub use archive::{Archive, FILES_AT_ONCE, staged_key};
+pub use archive::{Archive, DELETING, FILES_AT_ONCE, STAGING, staged_key};
 pub use batch::{EXACT_COLUMN, FAMILY_COLUMN, FamilyRows};
 pub use batches::{Batch, Batches};
 pub use names::{ManifestName, Month, segment_id, sequence_of};

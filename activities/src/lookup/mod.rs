@@ -196,5 +196,8 @@ async fn look(
     // One that has just moved was seen in both places.
     let seen: HashSet<_> = records.iter().map(|found| found.record.to_string()).collect();
     records.extend(recent.into_iter().chain(older).filter(|found| !seen.contains(&found.record.to_string())));
+    if records.is_empty() && reach == 0 && sequence > 0 {
+        archive.ensure_in_place().await?;
+    }
     if records.len() > MOST_RECORDS { Err(too_many().into()) } else { Ok(records) }
 }

@@ -14,7 +14,7 @@ use drumlin_proto::{Counts, Manifest, Tree};
 use crate::format::{FamilyRows, Stored};
 pub use mongo::{MOST_ROW_BYTES, Mongo, MongoAddress};
 pub use publish::{publish, rehearse};
-pub use sql::{SqlTables, archive_name};
+pub use sql::{SqlTables, archive_name, is_archive_table, is_settled};
 
 /// What each row or document says of where it belongs.
 const JOB: &str = "drumlin_job";

@@ -33,6 +33,8 @@ pub struct Facts {
     pub wholes: Vec<TableName>,
     pub insert_triggers: Vec<String>,
     pub update_triggers: Vec<String>,
+    /// The server empties it after a crash.
+    pub is_unlogged: bool,
 }
 
 impl Facts {

@@ -1,4 +1,4 @@
-//! Checks a whole archive against its manifests. Needs neither the source nor Temporal.
+//! Checks a whole archive against its manifests. Needs no Temporal, and the source only if the store is empty.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::open_source;
 use crate::fault::is_damage;
 use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, check_rows};
 use crate::job::Job;
@@ -69,7 +70,17 @@ pub async fn audit(job: &Job, full: bool) -> Result<Audit> {
             }
         }
     }
+    if let Err(gone) = archive.ensure_in_place().await
+        && (audit.rows > 0 || has_run(job).await?)
+    {
+        audit.problems.push(as_problem(gone)?);
+    }
     Ok(audit)
+}
+
+async fn has_run(job: &Job) -> Result<bool> {
+    let (mut db, ledger) = open_source(job).await?;
+    Ok(ledger.exists(&mut db).await? && ledger.sequence(&mut db).await? > 0)
 }
 
 struct Auditor<'a> {

@@ -78,7 +78,8 @@ impl<'a> Choice<'a> {
                 let (first, last) =
                     (month(ages.start.checked_sub(SLACK).ok()), month(ages.end.checked_add(SLACK).ok()));
                 // A family with several roots is filed by only one of them.
-                let is_filed_by_age = tree.is_plain() && !stored.is_shelved();
+                let is_filed_by_age =
+                    stored.manifest.filed_by == age.column && tree.is_plain() && !stored.is_shelved();
                 let may_have =
                     |month| !is_filed_by_age || first <= Some(month) && last.is_none_or(|last| month <= last);
                 let choose = |Root { cells, family, .. }: Root<'_>| {

@@ -78,6 +78,7 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
         job: attempt.job.name.clone(),
         collection: attempt.job.collection()?,
         copied_as_of: attempt.job.copied_as_of(attempt.as_of()?),
+        filed_by: attempt.job.age.as_ref().map(|age| age.column.clone()).unwrap_or_default(),
         condition: target.selection.matches.replace("\n)", ")"),
         tree: Some(Tree { dangling: reader.dangling.hashes.into_iter().collect(), ..target.tree.clone() }),
         range: Some(KeyRange { after: range.after, through: copied.through.clone() }),
@@ -105,7 +106,8 @@ impl Site<'_> {
         manifest.files = self.archive.stage(&id, written).await?;
         let draft_checksum = self.archive.stage_draft(&id, &draft).await?;
         failpoint::hit("copy.staged").await?;
-        Ok(Segment { id, sequence, draft_checksum, ..Segment::default() })
+        let is_copy = self.job.policy.archiving.copies_only;
+        Ok(Segment { id, sequence, draft_checksum, is_copy, ..Segment::default() })
     }
 }
 

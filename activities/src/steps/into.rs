@@ -75,6 +75,10 @@ impl<'a> Site<'a> {
         }
         if let Some(newest) = self.archive.live_manifests().await?.last() {
             let stored = Stored::open(&self.archive, newest).await?;
+            let root = stored.tree().root();
+            let keyless =
+                format!("{} has no key, so rows that an earlier run copied there are doubled", root.label);
+            notes.extend(root.key.is_empty().then_some(keyless));
             let missing = missing_tables(&mut self.db, stored.tree()).await?;
             let missing = missing.iter().map(|(_, table)| &table.label).join(", ");
             notes.extend(

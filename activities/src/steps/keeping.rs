@@ -42,7 +42,8 @@ impl Site<'_> {
             let columns = options.exclude.join(", ");
             findings
                 .warnings
-                .push(format!("these columns are left out, and can never be restored: {columns}"));
+                .push(format!("these columns are left out, and can never be restored: {columns}; their rows can be only while \
+                 each allows NULL or has a default, and no generated column in the archive depends on it"));
         }
         if options.copies_only {
             findings.warnings.push("the rows are copied, and none is deleted".to_owned());

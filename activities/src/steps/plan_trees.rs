@@ -11,6 +11,7 @@ use crate::cutoff::Selection;
 use crate::job::{Age, ExistingRows, Job};
 use crate::pacing::ailment;
 use crate::purge::unlink::Unlinking;
+use crate::shelf::is_archive_table;
 use crate::sql::{Db, Facts, Purpose, Transaction};
 use crate::tree::{Findings, Forest, Surveyed, Target, changed_tables, check_grants, check_tree, groups};
 use crate::walk::count_rows;
@@ -77,6 +78,13 @@ impl Plan {
         }
         let unlinkings = Unlinking::all(db, job, &surveyed, &mut self.findings).await?;
         check_subqueries(job, &tree, &mut self.findings);
+        for table in tree.tables.iter().filter(|table| job.to().is_err() && is_archive_table(table)) {
+            self.findings.refusals.push(format!(
+                "{} is an archive table, whose segments could no longer be verified or restored; \
+                 move its rows on with an archive job",
+                table.label
+            ));
+        }
         if job.age.as_ref().map(|age| age.cutoff(as_of)).transpose()?.is_some_and(|cutoff| cutoff > as_of) {
             self.findings
                 .warnings

@@ -99,6 +99,30 @@ fn an_archive_table_that_would_change_a_value_is_refused(engine: Engine) -> Resu
     oracle.check_unchanged()
 }
 
+on_both_servers!(only_a_type_that_keeps_archived_values_is_advised);
+fn only_a_type_that_keeps_archived_values_is_advised(engine: Engine) -> Result<()> {
+    let database = Database::new(engine)?;
+    database.execute(
+        "CREATE TABLE bills (n INT PRIMARY KEY, parts INT, total DECIMAL(8, 4)); INSERT INTO bills VALUES (1, 2, 1.2345)",
+    )?;
+    let project = Project::new(&database, StoreKind::Sql(engine), "table = 'bills'\nall_rows = true")?;
+    let tables = project.store.tables.as_ref().context("archive tables")?;
+    let retype = |table: &str, column: &str, to: &str| match engine {
+        Engine::Postgres => format!("ALTER TABLE {table} ALTER {column} TYPE {to}"),
+        _ => format!("ALTER TABLE {table} MODIFY {column} {to}"),
+    };
+    project.run().report()?;
+
+    database.execute(&retype("bills", "parts", "bigint"))?;
+    project.run().exits(4)?.says(&["change its type to bigint"])?;
+    tables.execute(&retype("bills_archive", "parts", "bigint"))?;
+    project.drumlin("verify JOB --full").exits(0)?;
+
+    database.execute(&retype("bills", "total", "decimal(12, 2)"))?;
+    project.run().exits(4)?.says(&["bills_archive.total", "leave it"])?;
+    Ok(())
+}
+
 #[test]
 fn archive_tables_beside_the_source_feed_a_second_job() -> Result<()> {
     let database = Database::new(Engine::Postgres)?;
@@ -115,7 +139,12 @@ fn archive_tables_beside_the_source_feed_a_second_job() -> Result<()> {
          links = ['items_archive(drumlin_segment, drumlin_record) -> orders_archive(drumlin_segment, drumlin_record)']"
     ))?;
 
-    project.run().report()?;
+    let gate = project.gate("settle.published");
+    let run = gate.hold(project.run())?;
+    // The first job may yet write these rows again.
+    assert_eq!(project.drumlin(&format!("run {second} --yes")).report()?.rows, 0);
+    gate.open()?;
+    run.wait()?.report()?;
     let moved_on = project.drumlin(&format!("run {second} --yes")).report()?;
 
     assert_eq!((moved_on.rows, database.count("items_archive")?), (8, 6));
@@ -123,6 +152,13 @@ fn archive_tables_beside_the_source_feed_a_second_job() -> Result<()> {
     project.drumlin(&format!("restore {second} --all --yes")).report()?;
     assert_eq!(project.drumlin("restore JOB --all --yes").report()?.rows, 20);
     assert_eq!((database.count("items")?, database.count("items_archive")?), (10, 0));
+
+    project.append(
+        "[jobs.purge]\nkind = 'purge'\nsource = 'source'\ntable = 'orders_archive'\nwhere = 'id > 0'",
+    )?;
+    project.drumlin("plan purge").exits(4)?.says(&["orders_archive is an archive table"])?;
+    database.execute("ALTER TABLE items_archive SET UNLOGGED")?;
+    project.run().exits(4)?.says(&["items_archive SET LOGGED"])?;
     Ok(())
 }
 

@@ -201,3 +201,18 @@ fn services_and_programs_look_records_up() -> Result<()> {
     assert_eq!(printed, "Archive: placed 2023-09-29 08:33:20, with the lines [1, 2]\n");
     Ok(())
 }
+
+#[test]
+fn an_archive_that_is_gone_does_not_pass_for_an_empty_one() -> Result<()> {
+    let database = shop::database(Engine::Sqlite)?;
+    let project = shop::project(&database, StoreKind::Folder)?;
+    project.drumlin("verify JOB").exits(0)?;
+    project.run().report()?;
+
+    std::fs::remove_dir_all(project.archive()?.folder)?;
+
+    for command in ["get JOB 1", "verify JOB"] {
+        project.drumlin(command).plain().exits(3)?.says(&["check that the store is in place"])?;
+    }
+    Ok(())
+}

@@ -20,6 +20,25 @@ fn a_copy_deletes_nothing_and_is_made_once() -> Result<()> {
 }
 
 #[test]
+fn a_copy_that_could_not_settle_keeps_no_row_twice() -> Result<()> {
+    let database = shop::database(Engine::Postgres)?;
+    let (oracle, project) = (shop::oracle(&database, CUTOFF)?, shop::project(&database, StoreKind::Folder)?);
+    project.append("delete = false")?;
+    let gate = project.gate("delete.marked");
+    let run = gate.hold(project.run())?;
+    let folder = project.archive()?.folder;
+
+    std::fs::rename(folder.join("_drumlin/sources"), folder.join("away"))?;
+    gate.open()?;
+    run.wait()?.exits(4)?;
+    std::fs::rename(folder.join("away"), folder.join("_drumlin/sources"))?;
+    project.run().report()?;
+
+    assert_eq!(project.archive()?.rows("orders", "id")?.len() as u64, oracle.leaving()["orders"]);
+    Ok(())
+}
+
+#[test]
 fn excluded_columns_reach_no_file_and_come_back_as_defaults() -> Result<()> {
     let database = shop::database(Engine::MySql)?;
     let project = Project::new(&database, StoreKind::Folder, "")?;

@@ -68,3 +68,18 @@ fn a_copy_into_another_database_has_each_row_once_though_it_was_paused(engine: E
     assert_eq!(other.count("drumlin_ledger WHERE segment <> ''")?, 0);
     Ok(())
 }
+
+#[test]
+fn a_time_range_finds_rows_that_were_filed_by_no_age() -> Result<()> {
+    let database = Database::new(Engine::Sqlite)?;
+    database.execute(
+        "CREATE TABLE logs (n INT PRIMARY KEY, at TEXT); INSERT INTO logs VALUES (1, '2020-03-04 05:06:07')",
+    )?;
+    let project = Project::new(&database, StoreKind::Folder, "table = 'logs'\nall_rows = true")?;
+    project.run().report()?;
+
+    project.write_job("table = 'logs'\nage_column = 'at'\nolder_than = '1 year'")?;
+
+    assert_eq!(project.drumlin("restore JOB --from 2020-03-01 --until 2020-04-01 --yes").report()?.rows, 1);
+    Ok(())
+}

@@ -15,6 +15,7 @@ impl fmt::Display for AuditView<'_> {
         let files = if *files > 0 { format!(" in {files} files ({size})") } else { String::new() };
         match (HumanCount(*rows), problems.len()) {
             (HumanCount(0), 0) => write!(f, "Nothing is archived in {store}.")?,
+            (rows, 0) if *moved_on > 0 => write!(f, "The manifests in {store} name {rows} rows.")?,
             (rows, 0) if *full => write!(f, "Verified {rows} rows{files} in {store}.")?,
             (rows, 0) => {
                 write!(f, "Accounted for {rows} rows{files} in {store}. To read every byte, add --full.")?
@@ -25,7 +26,8 @@ impl fmt::Display for AuditView<'_> {
             let rows = HumanCount(*moved_on);
             write!(
                 f,
-                "\nOf those, {rows} are gone from tables that a second job archives; verify that job too."
+                "\nOf those, {rows} are gone from tables that a second job archives, and the rest of their segments \
+                 were not compared; verify that job too."
             )?;
         }
         if *unsettled > 0 {

@@ -11,8 +11,8 @@ use drumlin_proto::{Column, Counts, Manifest, Table, TableName};
 use itertools::Itertools;
 use tokio::sync::Mutex;
 
-use super::{JOB, Lot, RECORD, SEGMENT, Shelf, empty_lot, families_in};
-use crate::format::Stored;
+use super::{JOB, Lot, OBJECTS, RECORD, SEGMENT, Shelf, empty_lot, families_in};
+use crate::format::{DELETING, STAGING, Stored};
 use crate::rows::Rows;
 use crate::sql::{Budget, Db, Dialect, Insert, Source, Transaction};
 use crate::value::{Typed, from_typed, whole};
@@ -22,6 +22,19 @@ const ROW: &str = "drumlin_row";
 
 pub fn archive_name(label: &str) -> String {
     format!("{}_archive", label.replace('.', "_"))
+}
+
+pub fn is_archive_table(table: &Table) -> bool {
+    table.column(SEGMENT).is_some()
+}
+
+/// True of the rows of an archive table whose own job will not write them again.
+pub fn is_settled(dialect: &'static dyn Dialect, alias: &str) -> String {
+    let [job, segment] = [JOB, SEGMENT].map(|column| dialect.reference(alias, column));
+    format!(
+        "NOT EXISTS (SELECT 1 FROM {OBJECTS} WHERE {OBJECTS}.job = {job} \
+         AND {OBJECTS}.path = concat('{STAGING}', {segment}, '/{DELETING}'))"
+    )
 }
 
 pub struct SqlTables {

@@ -95,6 +95,11 @@ impl SqlTables {
     ) -> Result<()> {
         let (dialect, live) = (self.dialect, self.dialect.describe(db, name).await?);
         found.refusals.extend(live.refusals.iter().map(|refusal| format!("{}: {refusal}", name.name)));
+        if live.is_unlogged {
+            found
+                .refusals
+                .push(format!("a crash would empty {0}; run ALTER TABLE {0} SET LOGGED", name.name));
+        }
         for column in &table.columns {
             let wanted = dialect.type_of_copy(db, column, false).await?;
             match live.table.column(&column.name) {
@@ -104,10 +109,19 @@ impl SqlTables {
                     &format!("{wanted} NULL"),
                 )),
                 Some(kept) if kept.sql_type == wanted || is_as_wide(kept, column) => {}
-                Some(kept) => found.refusals.push(format!(
-                    "{}.{} is {}, which may not hold every value of {}.{1}; change its type to {wanted}",
-                    name.name, kept.name, kept.sql_type, table.label
-                )),
+                Some(kept) => {
+                    let advice = if live.table.column(SEGMENT).is_none() || only_widens(kept, column) {
+                        format!("change its type to {wanted}")
+                    } else {
+                        "leave it, since a new type could alter what is archived, and go on with a new job \
+                         whose `to` is another database or schema"
+                            .to_owned()
+                    };
+                    found.refusals.push(format!(
+                        "{}.{} is {}, which may not hold every value of {}.{1}; {advice}",
+                        name.name, kept.name, kept.sql_type, table.label
+                    ));
+                }
             }
         }
         let missing = OURS.iter().filter(|(ours, _)| live.table.column(ours).is_none());
@@ -154,4 +168,12 @@ fn is_as_wide(kept: &Column, source: &Column) -> bool {
         && (kept.sql_type == source.sql_type
             || is_larger
             || is_unlimited && source.encoding() == Encoding::Text)
+}
+
+/// Whether archived values read back as they were written, once their column has the source's type.
+fn only_widens(kept: &Column, source: &Column) -> bool {
+    const INTEGERS: [&str; 6] = ["tinyint", "smallint", "mediumint", "int", "integer", "bigint"];
+    let rank = |column: &Column| INTEGERS.iter().position(|name| *name == column.sql_type);
+    rank(kept).zip(rank(source)).is_some_and(|(kept, source)| kept < source)
+        || kept.encoding() == Encoding::Text && kept.sql_type.contains("var") && is_as_wide(source, kept)
 }

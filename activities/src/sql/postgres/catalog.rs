@@ -201,10 +201,10 @@ impl Catalog for Postgres {
         // A table that was never analyzed has a size but no count.
         let sql = format!(
             "SELECT sum(CASE WHEN relkind = 'p' THEN 0 WHEN reltuples > 0 THEN reltuples ELSE pg_relation_size(oid) / 150 END)::bigint,
-               sum(pg_total_relation_size(oid))
+               sum(pg_total_relation_size(oid)), bool_or(relpersistence <> 'p')
              FROM pg_class WHERE oid = ANY({parts})"
         );
-        let [rows, bytes] = db.list(&sql).await?.pop().context("a sum has one row")?;
+        let [rows, bytes, unlogged] = db.list(&sql).await?.pop().context("a sum has one row")?;
         let wholes = format!(
             "SELECT nspname, relname FROM pg_partition_ancestors({oid}) JOIN pg_class c ON c.oid = relid
              JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid <> {oid}"
@@ -217,6 +217,7 @@ impl Catalog for Postgres {
             table: Table { delete_triggers: self.triggers(db, &parts, 8, '4').await?, ..outline.table },
             rows: rows.parse().unwrap_or_default(),
             bytes: bytes.parse().unwrap_or_default(),
+            is_unlogged: unlogged == "t",
             refusals: self.refusals(db, &oid, &parts).await?,
             unvalidated: db.records(&unvalidated).await?.concat(),
             wholes: table_names(db, &wholes).await?,
