@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use drumlin_proto::{Action, Progress, Run, State};
 use drumlin_tests::unique_name;
-use drumlin_workflows::{RunWorkflow, TurnWorkflow, api_queue};
+use drumlin_workflows::{RunWorkflow, TurnWorkflow, api_queue, job_queue};
 use temporalio_client::{Client, ClientOptions, Connection, ConnectionOptions, WorkflowStartOptions};
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
 
@@ -19,6 +19,8 @@ use crate::stand_ins::StandIns;
 
 /// Enough for the history to fill, and to be continued.
 const ROWS_BY_DEFAULT: u64 = 70_000_000;
+/// A workflow that is stuck never fails.
+const PATIENCE: Duration = Duration::from_secs(900);
 
 #[tokio::test]
 async fn histories_stay_bounded_through_a_day_long_outage() -> Result<()> {
@@ -30,7 +32,7 @@ async fn histories_stay_bounded_through_a_day_long_outage() -> Result<()> {
     let job = unique_name("job");
     let stand_ins = StandIns::new(rows, &job);
 
-    let progress = drive(&client, &job, stand_ins.clone()).await?;
+    let progress = tokio::time::timeout(PATIENCE, drive(&client, &job, stand_ins.clone())).await??;
 
     let bill = Bill::of(&client, &job).await?;
     let elapsed = stand_ins.elapsed();
@@ -44,7 +46,7 @@ async fn histories_stay_bounded_through_a_day_long_outage() -> Result<()> {
 async fn drive(client: &Client, job: &str, stand_ins: StandIns) -> Result<Progress> {
     let runtime = Runtime::from_current_tokio(Default::default())?;
     let worker = |options| Worker::new(&runtime, client.clone(), options).map_err(|error| anyhow!("{error}"));
-    let steps = WorkerOptions::new(job)
+    let steps = WorkerOptions::new(job_queue(job))
         .max_heartbeat_throttle_interval(Duration::from_millis(20))
         .register_workflow::<RunWorkflow>()?
         .register_activities(stand_ins);
@@ -52,8 +54,9 @@ async fn drive(client: &Client, job: &str, stand_ins: StandIns) -> Result<Progre
     let mut turns = worker(WorkerOptions::new(api_queue(job)).register_workflow::<TurnWorkflow>()?.build())?;
 
     let run = Run { job: job.to_owned(), action: Action::Backfill.into(), ..Run::default() };
-    let run =
-        client.start_workflow(RunWorkflow::run, run, WorkflowStartOptions::new(job, job).build()).await?;
+    let run = client
+        .start_workflow(RunWorkflow::run, run, WorkflowStartOptions::new(job_queue(job), job).build())
+        .await?;
     tokio::select! {
         progress = run.get_result(Default::default()) => Ok(progress?),
         ended = steps.run() => Err(anyhow!("a worker stopped: {ended:?}")),
