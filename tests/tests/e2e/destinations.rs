@@ -156,7 +156,7 @@ fn archive_tables_beside_the_source_feed_a_second_job() -> Result<()> {
     project.append(
         "[jobs.purge]\nkind = 'purge'\nsource = 'source'\ntable = 'orders_archive'\nwhere = 'id > 0'",
     )?;
-    project.drumlin("plan purge").exits(4)?.says(&["orders_archive is an archive table"])?;
+    project.drumlin("run purge --yes").exits(4)?.says(&["orders_archive is an archive table"])?;
     database.execute("ALTER TABLE items_archive SET UNLOGGED")?;
     project.run().exits(4)?.says(&["items_archive SET LOGGED"])?;
     Ok(())
