@@ -211,8 +211,7 @@ fn an_archive_that_is_gone_does_not_pass_for_an_empty_one() -> Result<()> {
 
     std::fs::remove_dir_all(project.archive()?.folder)?;
 
-    for command in ["get JOB 1", "verify JOB"] {
-        project.drumlin(command).plain().exits(3)?.says(&["check that the store is in place"])?;
-    }
+    project.drumlin("get JOB 1").exits(3)?.says(&["check that the store is in place"])?;
+    assert!(project.drumlin("verify JOB").exits(3)?.stdout.contains("check that the store is in place"));
     Ok(())
 }

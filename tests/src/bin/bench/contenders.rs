@@ -43,7 +43,8 @@ impl Contender {
 fn archive(database: &Database, tree: &Tree) -> Result<Sample> {
     let project = Project::new(database, StoreKind::S3, &tree.job())?;
     let sample = time_run(&project, tree.old_rows())?;
-    let verified: Verification = project.drumlin("verify JOB --full").without_time_limit().exits(0)?.json()?;
+    let verified: Verification =
+        project.drumlin("verify JOB --full").without_time_limit().exits(0)?.json()?;
     ensure_kept(verified.rows, tree)?;
     Ok(sample)
 }
