@@ -201,6 +201,8 @@ pub fn main(drumlin: &Drumlin) -> i32 {
 fn execute(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
     let quiet = if matches!(cli.command, Command::Worker { .. }) { "off,drumlin=info" } else { "off" };
     let filter = EnvFilter::try_from_env("DRUMLIN_LOG").unwrap_or_else(|_| quiet.into());
+    // The AWS SDK traces whole bodies, and so rows.
+    let filter = filter.add_directive("aws=off".parse()?);
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
     if cli.json {
         log.json().flatten_event(true).init()
