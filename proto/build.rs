@@ -2,7 +2,8 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=drumlin");
-    let files = ["schema", "archive", "backfill", "purge", "run"].map(|name| format!("drumlin/{name}.proto"));
+    let files = ["schema", "archive", "backfill", "purge", "dynamo", "run"]
+        .map(|name| format!("drumlin/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     pbjson_build::Builder::new()
         .register_descriptors(&descriptors.encode_to_vec())?

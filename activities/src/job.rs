@@ -7,12 +7,14 @@ use std::str::FromStr;
 use anyhow::Result;
 use drumlin_proto::{Action, FaultKind, word};
 use itertools::Itertools;
+use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use serde::Deserialize;
 
 use crate::backfill::Backfill;
 use crate::connection::Connection;
+use crate::dynamo;
 use crate::params::{ParamType, Params};
 use crate::policy::Policy;
 use crate::purge::Purge;
@@ -112,6 +114,10 @@ impl Job {
         !self.source.name.is_empty()
     }
 
+    pub(crate) fn has_ledger(&self) -> bool {
+        self.has_source() && !self.is_on_dynamodb()
+    }
+
     /// The store of a job that archives.
     pub(crate) fn to(&self) -> Result<&Connection> {
         let Work::Archive { to } = &self.work else {
@@ -141,10 +147,7 @@ impl Job {
     /// Everything that decides which rows leave and where they go, without secrets.
     pub fn definition(&self) -> Result<BTreeMap<String, String>> {
         let mut parts = vec![
-            (
-                "source",
-                if self.has_source() { Source::resolve(&self.source)?.address } else { String::new() },
-            ),
+            ("source", self.source_address()?),
             match &self.work {
                 Work::Archive { .. } => ("to", self.destination()?.address()),
                 Work::Backfill(backfill) => backfill.definition(),
@@ -157,6 +160,7 @@ impl Job {
             ("links", self.links.iter().map(Link::to_string).sorted().join(", ")),
         ];
         parts.extend(self.policy.archiving.definition());
+        parts.extend(self.policy.dynamo.definition());
         parts.extend(
             self.backfill()
                 .ok()
@@ -183,6 +187,14 @@ impl Job {
             .filter(|(_, value)| !value.is_empty())
             .map(|(key, value)| (key.into(), value))
             .collect())
+    }
+
+    fn source_address(&self) -> Result<String> {
+        match () {
+            () if !self.has_source() => Ok(String::new()),
+            () if self.is_on_dynamodb() => dynamo::address(&self.source),
+            () => Ok(Source::resolve(&self.source)?.address),
+        }
     }
 
     fn selection(&self) -> Vec<(&'static str, String)> {
@@ -225,6 +237,15 @@ impl Age {
             AgeLimit::Before(instant) => instant,
             AgeLimit::OlderThan(span) => as_of.to_zoned(self.zone.clone()).checked_sub(span)?.timestamp(),
         })
+    }
+
+    /// The time that a value of the column stands for. A date stands for the start of its day.
+    pub(crate) fn time_in(&self, text: &str) -> Option<Timestamp> {
+        match self.unit.zip(text.parse::<f64>().ok()) {
+            Some((AgeUnit::Seconds, count)) => Timestamp::from_microsecond((count * 1e6) as i64).ok(),
+            Some((AgeUnit::Milliseconds, count)) => Timestamp::from_microsecond((count * 1e3) as i64).ok(),
+            None => text.parse().ok().or_else(|| self.zone.to_timestamp(text.parse::<DateTime>().ok()?).ok()),
+        }
     }
 
     pub fn zone_name(&self) -> &str {

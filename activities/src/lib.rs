@@ -7,6 +7,7 @@ pub mod catalog;
 mod connection;
 mod cursor;
 mod cutoff;
+pub mod dynamo;
 mod failpoint;
 mod family;
 mod fault;

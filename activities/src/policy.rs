@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::archiving::Archiving;
+use crate::dynamo;
 use crate::pacing::DailyWindow;
 use crate::sql::Facts;
 
@@ -23,6 +24,7 @@ pub struct Policy {
     /// Where someone else's worker hosts the job.
     pub task_queue: Option<String>,
     pub archiving: Archiving,
+    pub dynamo: dynamo::Options,
 }
 
 impl Policy {
@@ -37,6 +39,9 @@ impl Policy {
             ("threshold_size", number(self.threshold_bytes)),
             ("rows_per_second", number(self.rows_per_second.map(u64::from))),
             ("health_query", self.health_query.clone()),
+            ("read_capacity", number(self.dynamo.read_capacity.map(u64::from))),
+            ("write_capacity", number(self.dynamo.write_capacity.map(u64::from))),
+            ("budget", self.dynamo.budget.map(|dollars| dollars.to_string())),
         ];
         all.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
     }

@@ -46,6 +46,15 @@ impl Progress {
         Self { job, params, action, definition, as_of, limit, tuning, scope, ..self }
     }
 
+    /// What the run does to a row, in the past tense.
+    pub fn verb(&self) -> &'static str {
+        match self.definition.get("strategy").map(String::as_str) {
+            Some("ttl") => "set to expire",
+            Some("swap") => "copied",
+            _ => self.action().verb(),
+        }
+    }
+
     pub fn rows(&self) -> u64 {
         self.tally.as_ref().map_or(0, |tally| tally.total_rows())
     }
@@ -67,6 +76,8 @@ impl Tuning {
             chunk_ms: self.chunk_ms.or(older.chunk_ms),
             max_replica_lag_seconds: self.max_replica_lag_seconds.or(older.max_replica_lag_seconds),
             max_active_sessions: self.max_active_sessions.or(older.max_active_sessions),
+            read_capacity: self.read_capacity.or(older.read_capacity),
+            write_capacity: self.write_capacity.or(older.write_capacity),
         }
     }
 
@@ -77,6 +88,8 @@ impl Tuning {
             ("chunk_ms", self.chunk_ms),
             ("max_replica_lag_seconds", self.max_replica_lag_seconds),
             ("max_active_sessions", self.max_active_sessions),
+            ("read_capacity", self.read_capacity),
+            ("write_capacity", self.write_capacity),
         ];
         all.into_iter().filter_map(|(name, value)| Some(format!("{name} = {}", value?))).collect()
     }

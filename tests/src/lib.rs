@@ -4,6 +4,7 @@
 mod api;
 mod connection;
 mod database;
+pub mod dynamo;
 mod engine;
 pub mod faults;
 pub mod fixtures;

@@ -13,8 +13,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing_subscriber::EnvFilter;
 
 use crate::commands::{
-    approve, catalog, control, demo, get, history, init, plan, rejects, restore, run, schedule, serve,
-    status, tune, verify, worker,
+    approve, catalog, control, demo, estimate, get, history, init, plan, rejects, restore, run, schedule,
+    serve, status, tune, verify, worker,
 };
 use crate::job_file::JobFile;
 use crate::show::Output;
@@ -49,6 +49,8 @@ enum Command {
         #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, value_parser = clap::value_parser!(u64).range(..=1000))]
         sample: u64,
     },
+    /// Price the ways to clean a DynamoDB table, from numbers alone
+    Estimate(estimate::Options),
     /// Show the plan, ask, and run a job, or go on with its open run
     Run {
         #[command(flatten)]
@@ -86,6 +88,9 @@ enum Command {
         #[command(flatten)]
         run: Which,
         gate: approve::Gate,
+        /// For `drop`, the table to delete
+        #[arg(required_if_eq("gate", "drop"))]
+        table: Option<String>,
     },
     /// Run jobs on their schedules
     #[command(subcommand)]
@@ -231,6 +236,7 @@ async fn dispatch(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
     match cli.command {
         Command::Demo { story } => demo::demo(story.unwrap_or_default(), output).await,
         Command::Plan { run, sample } => plan::plan(&run.in_file(&file()?)?, sample, output).await,
+        Command::Estimate(options) => estimate::estimate(options, output),
         Command::Rejects { job, options } => rejects::rejects(file()?.job(&job)?, options, output).await,
         Command::Run { run, options } => {
             let job = run.in_file(&file()?)?;
@@ -256,7 +262,9 @@ async fn dispatch(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
             control::go_on(&run.in_file(&file()?)?, Signal::Resume, |_| Ok(()), output).await
         }
         Command::Tune { run, options } => tune::tune(&run.in_file(&file()?)?, options, output).await,
-        Command::Approve { run, gate } => approve::approve(&run.in_file(&file()?)?, gate, output).await,
+        Command::Approve { run, gate, table } => {
+            approve::approve(&run.in_file(&file()?)?, gate, table, output).await
+        }
         Command::Schedule(command) => schedule::schedule(&file()?, command, output).await,
         Command::Verify { job, full } => verify::verify(file()?.job(&job)?, full, output).await,
         Command::Get { job, options } => get::get(file()?.job(&job)?, options, output).await,

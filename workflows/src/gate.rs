@@ -10,6 +10,17 @@ use crate::steps::Stop;
 pub const TREE: &str = "tree";
 pub const CAP: &str = "cap";
 pub const DELETE: &str = "delete";
+pub const BUDGET: &str = "budget";
+pub const TTL: &str = "ttl";
+pub const DUAL_WRITES: &str = "dual-writes";
+pub const READS: &str = "reads";
+pub const DIFFERENCES: &str = "differences";
+pub const OLD_WRITES: &str = "old-writes";
+
+/// The approval to delete a table names it.
+pub fn drop_of(table: &str) -> String {
+    format!("drop {table}")
+}
 
 fn gate(ctx: &Context, name: &str, kind: FaultKind, cause: &str) -> Gate {
     let advice = ctx.state(|run| format!("to go on, run `drumlin approve {} {name}`", run.input.job));
@@ -44,6 +55,10 @@ async fn pass(ctx: &Context, gate: Gate) -> Result<bool, Stop> {
     Ok(has_waited)
 }
 
+pub(crate) async fn ask(ctx: &Context, name: &str, kind: FaultKind, cause: &str) -> Result<bool, Stop> {
+    pass(ctx, gate(ctx, name, kind, cause)).await
+}
+
 /// Makes `found` the tables that the run may change, if a person accepts those that are new.
 pub(crate) async fn tree(ctx: &Context, found: Vec<String>) -> Result<(), Stop> {
     let known = ctx.state(|run| run.checkpoint.tables.clone());
@@ -67,13 +82,12 @@ pub(crate) async fn cap(ctx: &Context, rows: u64) -> Result<bool, Stop> {
         return Ok(false);
     }
     let cause = format!("the run would delete more than the job's `max_rows`, {most}");
-    pass(ctx, gate(ctx, CAP, FaultKind::Unsafe, &cause)).await
+    ask(ctx, CAP, FaultKind::Unsafe, &cause).await
 }
 
 pub(crate) async fn first_delete(ctx: &Context) -> Result<bool, Stop> {
     if !ctx.state(|run| run.terms.needs_approval) {
         return Ok(false);
     }
-    pass(ctx, gate(ctx, DELETE, FaultKind::Blocked, "the job asks for approval before its first delete"))
-        .await
+    ask(ctx, DELETE, FaultKind::Blocked, "the job asks for approval before its first delete").await
 }

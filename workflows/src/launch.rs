@@ -30,6 +30,6 @@ impl LaunchWorkflow {
             Err(ChildWorkflowStartError::StartFailed { .. }) => return Ok("skipped: a run is open".into()),
             Err(error) => return Err(ApplicationFailure::non_retryable(error).into()),
         };
-        Ok(format!("{} rows {}", progress.rows(), progress.action().verb()))
+        Ok(format!("{} rows {}", progress.rows(), progress.verb()))
     }
 }

@@ -3,6 +3,7 @@
 mod archive;
 mod backfill;
 mod context;
+mod dynamo;
 pub mod gate;
 mod launch;
 mod names;

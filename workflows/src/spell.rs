@@ -11,7 +11,7 @@ use crate::context::{Context, RunContext};
 use crate::purge::purge;
 use crate::restore::restore;
 use crate::steps::{self, Stop, clean_up, work};
-use crate::{gate, timer};
+use crate::{dynamo, gate, timer};
 
 /// A run that waits for its window looks this often whether the job file has moved it.
 const LONGEST_WAIT_FOR_WINDOW: Duration = Duration::from_secs(900);
@@ -107,6 +107,7 @@ async fn discover_and_work(ctx: &Context) -> Result<bool, Stop> {
         gate::cap(ctx, estimated_rows).await?;
     }
     match action {
+        _ if ctx.state(|run| run.terms.is_on_dynamodb) => dynamo::sweep(ctx).await,
         Action::Archive => Ok(archive(ctx).await),
         Action::Restore => restore(ctx).await,
         Action::Backfill => backfill(ctx, &found.api).await,

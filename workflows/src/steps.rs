@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use drumlin_proto::{
     Claim, ClaimInput, Copied, CopyInput, Discovery, Fault, FaultKind, FetchInput, Fetched, Filled, Outcome,
-    PurgeInput, Purged, Run, SegmentInput, Tally, Terms, WriteInput,
+    PurgeInput, Purged, Run, SegmentInput, Sweep, SweepInput, Tally, Terms, WriteInput,
 };
 use temporalio_common::ActivityDefinition;
 use temporalio_common::error::IncomingError;
@@ -44,6 +44,7 @@ steps! {
     VerifyFillStep, "drumlin.backfill.verify", Run => Filled;
     AlterStep, "drumlin.alter", PurgeInput => ();
     PurgeStep, "drumlin.purge", PurgeInput => Purged;
+    SweepStep, "drumlin.sweep", SweepInput => Sweep;
     ReleaseStep, "drumlin.release", Run => Tally;
     ReportStep, "drumlin.report", Run => ();
 }

@@ -64,7 +64,7 @@ impl RunWorkflow {
             word(progress.state().as_str_name()),
             HumanCount(rows),
             HumanCount(progress.estimated_rows.max(rows)),
-            progress.action().verb()
+            progress.verb()
         );
         if let Some((rate, left)) = now.and_then(|now| progress.pace(rows, now)) {
             write!(page, ", {} a second, about {} left", HumanCount(rate), HumanDuration(left)).ok();

@@ -227,6 +227,20 @@ impl Archive {
         Ok(self.read_document(&key).await?.ok_or_else(|| self.store.damaged(&key, "is missing"))?)
     }
 
+    /// Stages a note about a segment. The first under a name wins, and is returned.
+    pub async fn note<T: Serialize + DeserializeOwned>(
+        &self,
+        segment: &str,
+        name: &str,
+        note: &T,
+    ) -> Result<T> {
+        self.create_document(&format!("{STAGING}{segment}/{name}.json"), note).await
+    }
+
+    pub async fn noted<T: DeserializeOwned>(&self, segment: &str, name: &str) -> Result<Option<T>> {
+        Ok(self.find_document(&format!("{STAGING}{segment}/{name}.json")).await?.ok())
+    }
+
     /// Each segment that has anything staged, and whether the source may have lost rows to its files.
     pub async fn staged_segments(&self) -> Result<BTreeMap<String, bool>> {
         let mut segments = BTreeMap::<String, (bool, bool)>::new();

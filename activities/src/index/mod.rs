@@ -18,7 +18,7 @@ use crate::format::{Archive, Month};
 use crate::rows::Row;
 use crate::value::{canonical, is_named, plain, whole};
 use file::IndexFile;
-pub use update::{update, update_if_possible};
+pub use update::{update, update_below, update_if_possible};
 
 const FOLDER: &str = "_drumlin/index/";
 const FILES_AT_ONCE: usize = 32;

@@ -8,6 +8,7 @@ use super::file::{self, Entry, IndexFile};
 use super::{Index, term_of_cells};
 use crate::fault::is_damage;
 use crate::format::{Archive, ManifestName, Root, Stored, segment_id, sequence_of};
+use crate::job::Job;
 use crate::steps::Site;
 
 /// More entries than this are not held in memory.
@@ -34,6 +35,11 @@ pub async fn update(Site { job, db, ledger, archive }: &mut Site<'_>) -> Result<
         .filter_map(|segment| sequence_of(&segment))
         .filter(|number| *number > 0)
         .fold(next, u64::min);
+    update_below(job, archive, end).await
+}
+
+/// Adds the segments whose numbers are below `end`, all of which are settled.
+pub async fn update_below(job: &Job, archive: &Archive, end: u64) -> Result<()> {
     let columns = job.policy.archiving.lookup.iter().cloned().map(Index::Column);
     for index in [Index::Key].into_iter().chain(columns).collect_vec() {
         match index.update(archive, end).await {

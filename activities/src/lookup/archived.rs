@@ -32,7 +32,7 @@ pub(super) async fn indexed(archive: &Archive, wanted: &Wanted) -> Result<(Vec<R
 /// Those in later segments, settled or not.
 pub(super) async fn recent(
     archive: &Archive,
-    live: &mut Live,
+    mut live: Option<&mut Live>,
     wanted: &Wanted,
     reach: u64,
 ) -> Result<Vec<Record>> {
@@ -40,7 +40,7 @@ pub(super) async fn recent(
     let staged = archive.staged_segments().await?.into_iter().rev();
     let staged = staged.filter(|(segment, is_deleting)| *is_deleting && sequence_of(segment) > Some(reach));
     for (segment, _) in staged.collect_vec() {
-        match wanted.deleted_into(archive, live, &segment).await {
+        match wanted.deleted_into(archive, live.as_deref_mut(), &segment).await {
             Err(error) if is_damage(&error) => unreadable.push((segment, error)),
             found => {
                 records.extend(found?);
@@ -67,10 +67,16 @@ pub(super) async fn recent(
 
 impl Wanted {
     /// Only the ledger knows which of a staged segment's rows have left. Without it, this may be their only copy.
-    async fn deleted_into(&self, archive: &Archive, live: &mut Live, segment: &str) -> Result<Vec<Record>> {
+    async fn deleted_into(
+        &self,
+        archive: &Archive,
+        live: Option<&mut Live>,
+        segment: &str,
+    ) -> Result<Vec<Record>> {
         let stored = Stored::new(archive, segment, archive.deleting(segment).await?)?;
         let mut roots = self.roots_in(&stored).await?;
         if !roots.is_empty()
+            && let Some(live) = live
             && let Some(entries) = live.entries(segment).await?
         {
             let moved = entries.iter().flat_map(|entry| &entry.moved).collect_vec();

@@ -1,6 +1,7 @@
 //! Finds records wherever they are, also while a run moves them in either direction.
 
 mod archived;
+mod dynamo;
 mod live;
 
 use std::collections::HashSet;
@@ -148,6 +149,9 @@ fn document(tree: &Tree, kin: &Kin<'_>, root: usize) -> Value {
 pub async fn look_up(job: &Job, query: Query) -> Result<Answer> {
     job.to()?;
     let wanted = Wanted::new(job, query)?;
+    if job.is_on_dynamodb() {
+        return dynamo::look_up(job, &wanted).await;
+    }
     // Apart, because opening a store keeps a thread busy with the system's certificates.
     let ask_source = || tokio::spawn(Live::open(job.clone(), wanted.clone()));
     let (mut first, mut tries) = (ask_source(), 1);
@@ -183,7 +187,7 @@ async fn look(
     failpoint::hit("get.source").await?;
     let ((older, reach), mut recent) = (indexed?, Vec::new());
     for _ in 0..TRIES {
-        recent = archived::recent(archive, &mut live, wanted, reach).await?;
+        recent = archived::recent(archive, Some(&mut live), wanted, reach).await?;
         if is_unique && !(recent.is_empty() && older.is_empty()) {
             break;
         }

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{Column, FaultKind, Scope};
-use jiff::civil::DateTime;
+use drumlin_proto::{FaultKind, Scope};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::format::{Archive, ManifestName, Month, Root, Stored, sequence_of};
 use crate::index::Index;
-use crate::job::{Age, AgeUnit, Job};
+use crate::job::{Age, Job};
 use crate::lookup::Wanted;
 use crate::tree::Names;
 use crate::value::plain;
@@ -19,7 +18,7 @@ use crate::value::plain;
 /// More than any zone is from UTC.
 const SLACK: SignedDuration = SignedDuration::from_hours(48);
 
-pub(super) enum Choice<'a> {
+pub enum Choice<'a> {
     All,
     Key(Wanted),
     Ages(&'a Age, Range<Timestamp>),
@@ -83,7 +82,7 @@ impl<'a> Choice<'a> {
                 let may_have =
                     |month| !is_filed_by_age || first <= Some(month) && last.is_none_or(|last| month <= last);
                 let choose = |Root { cells, family, .. }: Root<'_>| {
-                    let time = cells.cell(0).and_then(|cell| time_of(age, column, cell));
+                    let time = cells.cell(0).and_then(|cell| age.time_in(&plain(column, cell)));
                     chosen[family as usize] |= time.is_some_and(|time| ages.contains(&time));
                 };
                 stored
@@ -116,15 +115,5 @@ impl<'a> Choice<'a> {
             }
         }
         Ok(sizes)
-    }
-}
-
-/// A date stands for the start of its day.
-fn time_of(age: &Age, column: &Column, cell: &[u8]) -> Option<Timestamp> {
-    let text = plain(column, cell);
-    match age.unit.zip(text.parse::<f64>().ok()) {
-        Some((AgeUnit::Seconds, count)) => Timestamp::from_microsecond((count * 1e6) as i64).ok(),
-        Some((AgeUnit::Milliseconds, count)) => Timestamp::from_microsecond((count * 1e3) as i64).ok(),
-        None => text.parse().ok().or_else(|| age.zone.to_timestamp(text.parse::<DateTime>().ok()?).ok()),
     }
 }

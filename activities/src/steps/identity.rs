@@ -5,6 +5,7 @@ use drumlin_proto::{Fault, FaultKind, SourceIdentity};
 
 use super::Site;
 use super::settle::seal_whole;
+use crate::dynamo;
 use crate::format::{Archive, ManifestName, sequence_of};
 use crate::job::Job;
 use crate::ledger::Head;
@@ -17,7 +18,7 @@ pub(super) async fn identity(db: &mut Db) -> Result<SourceIdentity> {
     Ok(SourceIdentity { address: db.source.address.clone(), server })
 }
 
-pub(super) fn needs_approval(job: &Job, cause: &str) -> Fault {
+pub fn needs_approval(job: &Job, cause: &str) -> Fault {
     FaultKind::Unsafe.because(format!(
         "{cause}; once you are sure that this is the right database, run `drumlin approve {} source`",
         job.name
@@ -92,6 +93,9 @@ impl Site<'_> {
 /// A person vouches for the database: the archive becomes its own, and the ledger catches up with the store.
 /// Where it is unknown whether rows left the source, the archive keeps them.
 pub async fn adopt_source(job: &Job) -> Result<SourceIdentity> {
+    if job.is_on_dynamodb() {
+        return dynamo::adopt_source(job).await;
+    }
     let mut site = Site::open(job).await?;
     let ours = identity(&mut site.db).await?;
     let (staged, newest) = (site.archive.staged_segments().await?, site.newest_sealed().await?);

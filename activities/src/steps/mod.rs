@@ -1,7 +1,7 @@
 //! The steps of a run, and the commands that need no run.
 
 pub mod audit;
-mod choice;
+pub mod choice;
 mod chunks;
 pub mod conditions;
 pub mod copy;

@@ -17,7 +17,7 @@ pub async fn report(attempt: &Attempt<'_>) -> Result<()> {
         tracing::info!(job = job.name, run = run.id, state, rows, stayed, "the run ended");
         metrics::ended(&job.name, &state);
     }
-    if job.has_source() {
+    if job.has_ledger() {
         let (mut db, ledger) = open_source(job).await?;
         if ledger.exists(&mut db).await? {
             ledger.keep_report(&mut db, &Progress { settled: Vec::new(), ..progress }).await?;
@@ -28,7 +28,7 @@ pub async fn report(attempt: &Attempt<'_>) -> Result<()> {
 
 /// The job's finished runs, newest first.
 pub async fn reports(job: &Job) -> Result<Vec<Progress>> {
-    if !job.has_source() {
+    if !job.has_ledger() {
         return Ok(Vec::new());
     }
     let (mut db, ledger) = open_source(job).await?;

@@ -76,7 +76,7 @@ impl Site<'_> {
         };
         failpoint::hit("settle.closed").await?;
         if sealed.is_none() && !entries.is_empty() {
-            sealed = match seal(&archive, &name, head, &entries).await {
+            sealed = match seal(&archive, &name, segment, restores, &entries).await {
                 // Another attempt may have sealed it, and cleared away what this one was reading.
                 Err(error) if is_damage(&error) => Some(archive.manifest(&name).await?.ok_or(error)?),
                 manifest => Some(manifest?),
@@ -104,13 +104,14 @@ impl Site<'_> {
 }
 
 /// Takes the rows that are in the source out of the segment's files, and seals a manifest of the rest.
-async fn seal(
+pub async fn seal(
     archive: &Archive,
     name: &ManifestName,
-    head: &Head,
+    segment: &str,
+    restores: &str,
     entries: &[ChunkEntry],
 ) -> Result<Manifest> {
-    let (segment, restored) = (&head.segment, ManifestName::parse(&head.detail.restores));
+    let restored = ManifestName::parse(restores);
     let mut manifest = match &restored {
         Some(restored) => archive.existing_manifest(restored).await?,
         None => archive.deleting(segment).await?,
@@ -187,7 +188,7 @@ fn signed(manifest: Manifest, segment: &str, outcome: Outcome) -> Manifest {
 }
 
 /// Publishes what the segment's manifest names, and only then removes what it does not.
-async fn finish(
+pub async fn finish(
     archive: &Archive,
     segment: &str,
     name: &ManifestName,

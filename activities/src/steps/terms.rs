@@ -27,5 +27,6 @@ pub fn terms(attempt: &Attempt<'_>) -> Result<Terms> {
         window: attempt.window().map(|window| window.opening(Timestamp::now())).transpose()?,
         has_rate_cap: policy.rows_per_second.or(job.source.limits.rows_per_second).is_some(),
         is_searchable: false,
+        is_on_dynamodb: job.is_on_dynamodb(),
     })
 }

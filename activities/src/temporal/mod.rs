@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use drumlin_proto::{
     Claim, ClaimInput, Copied, CopyInput, Discovery, FetchInput, Fetched, Filled, Outcome, PurgeInput,
-    Purged, Run, SegmentInput, Tally, Terms, WriteInput,
+    Purged, Run, SegmentInput, Sweep, SweepInput, Tally, Terms, WriteInput,
 };
 use drumlin_workflows::steps;
 use temporalio_macros::activities;
@@ -18,7 +18,7 @@ use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
 use crate::job::{Job, Work};
 use crate::steps::{copy, delete, discover, report, restore, settle, terms, verify};
-use crate::{backfill, purge};
+use crate::{backfill, dynamo, purge};
 
 /// The activities for a set of jobs.
 #[derive(Clone)]
@@ -59,6 +59,7 @@ impl Activities {
         let step = self.step(&ctx, Some(input))?;
         let attempt = &step.attempt();
         match attempt.job.work {
+            _ if attempt.job.is_on_dynamodb() => step.supervise(attempt, dynamo::discover(attempt)).await,
             Work::Archive { .. } => step.supervise(attempt, discover::discover(attempt)).await,
             Work::Backfill(_) => step.supervise(attempt, backfill::begin::discover(attempt)).await,
             Work::Purge(_) => step.supervise(attempt, purge::begin::discover(attempt)).await,
@@ -156,6 +157,17 @@ impl Activities {
         }
     }
 
+    #[activity(definition = steps::SweepStep)]
+    pub async fn sweep(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: SweepInput,
+    ) -> Result<Sweep, ActivityError> {
+        let step = self.step(&ctx, input.run.clone())?;
+        let attempt = &step.attempt();
+        step.linger(attempt, dynamo::step(attempt, input)).await
+    }
+
     #[activity(definition = steps::FetchStep)]
     pub async fn fetch(
         self: Arc<Self>,
@@ -195,6 +207,7 @@ impl Activities {
         let step = self.step(&ctx, Some(input))?;
         let attempt = &step.attempt();
         match attempt.job.work {
+            _ if attempt.job.is_on_dynamodb() => step.supervise(attempt, dynamo::release(attempt)).await,
             Work::Archive { .. } => step.supervise(attempt, discover::release(attempt)).await,
             Work::Backfill(_) => step.supervise(attempt, backfill::begin::release(attempt)).await,
             Work::Purge(_) => step.supervise(attempt, purge::begin::release(attempt)).await,

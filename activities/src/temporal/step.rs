@@ -77,7 +77,7 @@ impl Step<'_> {
             job: &self.job,
             run: self.run.clone(),
             number: self.ctx.info().attempt,
-            pulse: Mutex::new(Pulse { total: last.total, ..Pulse::default() }),
+            pulse: Mutex::new(Pulse { total: last.total, sweep: last.sweep, ..Pulse::default() }),
             rate: &self.hosted.rate,
             healthy_at: Default::default(),
             vouched_at: Mutex::new(Instant::now()),
@@ -174,7 +174,10 @@ impl Step<'_> {
         };
         tracing::warn!(job, run, step = name, attempt = attempt.number, seconds, "{fault}");
         metrics::failed(job, name, fault.kind());
-        self.ctx.record_heartbeat(Pulse { total: pulse().total, ..Pulse::default() }).await.ok();
+        self.ctx
+            .record_heartbeat(Pulse { total: pulse().total, sweep: pulse().sweep, ..Pulse::default() })
+            .await
+            .ok();
         if attempt.number >= FIRST_TOLD_FAILURE && attempt.number.is_power_of_two() {
             teller.tell(Pulse { note: format!("{name} is tried again: {fault}"), ..pulse() }).await;
         }

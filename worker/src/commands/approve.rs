@@ -19,13 +19,35 @@ pub enum Gate {
     Tree,
     /// The database that the job now points to is the one that its archive belongs to
     Source,
+    /// The run may spend more than the job's `budget`
+    Budget,
+    /// TTL may be turned on, though some items would expire sooner than the job says
+    Ttl,
+    /// The application writes to both tables of a swap
+    DualWrites,
+    /// The application reads from a swap's new table
+    Reads,
+    /// Where a swap's tables differ, the new one is right
+    Differences,
+    /// The application no longer writes to a swap's old table
+    OldWrites,
+    /// A swap's old table may be deleted; give its name
+    Drop,
 }
 
-pub async fn approve(job: &Job, gate: Gate, output: Output) -> Result<Exit> {
+pub async fn approve(job: &Job, gate: Gate, table: Option<String>, output: Output) -> Result<Exit> {
+    let drop = gate::drop_of(&table.unwrap_or_default());
     let name = match gate {
         Gate::Cap => gate::CAP,
         Gate::Delete => gate::DELETE,
         Gate::Tree => gate::TREE,
+        Gate::Budget => gate::BUDGET,
+        Gate::Ttl => gate::TTL,
+        Gate::DualWrites => gate::DUAL_WRITES,
+        Gate::Reads => gate::READS,
+        Gate::Differences => gate::DIFFERENCES,
+        Gate::OldWrites => gate::OLD_WRITES,
+        Gate::Drop => &drop,
         Gate::Source => return source(job, output).await,
     };
     let waits_there = |Status { progress, .. }: &Status| match progress.gate.as_str() {

@@ -4,6 +4,7 @@ pub mod approve;
 pub mod catalog;
 pub mod control;
 pub mod demo;
+pub mod estimate;
 mod follow;
 pub mod get;
 pub mod history;

@@ -1,4 +1,5 @@
 use anyhow::Result;
+use drumlin_activities::dynamo::{self, DynamoPlan};
 use drumlin_activities::{
     BackfillPlan, Findings, Job, Plan, plan_archive, plan_backfill, plan_purge, plan_restore,
 };
@@ -6,7 +7,7 @@ use drumlin_proto::{Action, Checkpoint, Run, Scope};
 use jiff::Timestamp;
 
 use crate::cli::Exit;
-use crate::show::{BackfillPlanView, Output, PlanView};
+use crate::show::{BackfillPlanView, DynamoPlanView, Output, PlanView};
 use crate::temporal::{Part, Temporal};
 
 pub async fn plan(job: &Job, sample: u64, output: Output) -> Result<Exit> {
@@ -18,6 +19,7 @@ pub async fn plan(job: &Job, sample: u64, output: Output) -> Result<Exit> {
     };
     match &plan {
         AnyPlan::Rows(plan) => output.result(&PlanView::in_full(job, plan)),
+        AnyPlan::Dynamo(plan) => output.result(&DynamoPlanView { job, plan, action, in_full: true }),
         AnyPlan::Backfill(plan) => output.result(&BackfillPlanView { job: &job.name, plan, in_full: true }),
     }
     Ok(if plan.findings().refusals.is_empty() { Exit::Done } else { Exit::Unsafe })
@@ -26,6 +28,7 @@ pub async fn plan(job: &Job, sample: u64, output: Output) -> Result<Exit> {
 pub(super) enum AnyPlan {
     Rows(Plan),
     Backfill(BackfillPlan),
+    Dynamo(Box<DynamoPlan>),
 }
 
 impl AnyPlan {
@@ -38,6 +41,9 @@ impl AnyPlan {
         scope: Option<Scope>,
     ) -> Result<Self> {
         Ok(match action {
+            _ if job.is_on_dynamodb() && action != Action::Backfill => {
+                Self::Dynamo(Box::new(dynamo::plan(job, action, as_of, &scope.unwrap_or_default()).await?))
+            }
             Action::Archive => Self::Rows(plan_archive(job, as_of).await?),
             Action::Purge => Self::Rows(plan_purge(job, as_of).await?),
             Action::Restore => Self::Rows(plan_restore(job, &scope.unwrap_or_default()).await?),
@@ -49,12 +55,17 @@ impl AnyPlan {
         match self {
             Self::Rows(plan) => &plan.findings,
             Self::Backfill(plan) => &plan.findings,
+            Self::Dynamo(plan) => &plan.findings,
         }
     }
 
     /// A run of the job as a person who has seen this plan accepts it.
     pub fn accepted(&self, job: &Job, action: Action) -> Result<Run> {
-        let tables = if let Self::Rows(plan) = self { plan.changes.clone() } else { Vec::new() };
+        let tables = match self {
+            Self::Rows(plan) => plan.changes.clone(),
+            Self::Backfill(_) => Vec::new(),
+            Self::Dynamo(plan) => vec![plan.table.clone()],
+        };
         Ok(Run {
             action: action.into(),
             params: job.params.clone(),
@@ -69,6 +80,7 @@ impl AnyPlan {
         match self {
             Self::Rows(plan) => PlanView::brief(job, action, plan).to_string(),
             Self::Backfill(plan) => BackfillPlanView { job: &job.name, plan, in_full: false }.to_string(),
+            Self::Dynamo(plan) => DynamoPlanView { job, plan, action, in_full: false }.to_string(),
         }
     }
 }

@@ -29,6 +29,11 @@ pub struct Which {
 }
 
 pub async fn restore(job: &Job, which: Which, options: run::Options, output: Output) -> Result<Exit> {
+    if which.into.is_some() && job.is_on_dynamodb() {
+        return Err(FaultKind::Usage
+            .because("--into is for SQL; DynamoDB's items go back to the job's table")
+            .into());
+    }
     let zone = job.age.as_ref().map_or(TimeZone::UTC, |age| age.zone.clone());
     let instant =
         |text: String| times::instant(&text.into(), &zone).map_err(|cause| FaultKind::Usage.because(cause));

@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, stdin};
 
 use anyhow::Result;
+use drumlin_activities::dynamo::Strategy;
 use drumlin_activities::{Job, Work, check_store_is_writable, differences};
 use drumlin_proto::{Action, FaultKind, Run, Scope, State};
 use jiff::Timestamp;
@@ -79,7 +80,7 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     }
     let copies = job.policy.archiving.copies_only && action == Action::Archive
         || options.scope.as_ref().is_some_and(|scope| !scope.into.is_empty());
-    if !options.yes && !is_confirmed(action, copies).await? {
+    if !options.yes && !is_confirmed(job, action, copies).await? {
         return Err(FaultKind::Blocked.because("not confirmed; nothing was changed").into());
     }
     if !(copies && action == Action::Restore) {
@@ -168,10 +169,16 @@ fn ensure_can_settle(job: &Job, open: &Status) -> Result<()> {
     }
 }
 
-async fn is_confirmed(action: Action, copies: bool) -> Result<bool> {
+async fn is_confirmed(job: &Job, action: Action, copies: bool) -> Result<bool> {
     match action {
         _ if copies => eprint!("Copy these rows? [y/N] "),
         Action::Archive => eprint!("Archive these rows, and delete them from the source? [y/N] "),
+        Action::Purge if job.policy.dynamo.strategy == Strategy::Swap => {
+            eprint!("Create the new table? [y/N] ")
+        }
+        Action::Purge if job.policy.dynamo.strategy == Strategy::Ttl => {
+            eprint!("Let these items expire, and keep no copy? [y/N] ")
+        }
         Action::Purge => eprint!("Delete these rows, and keep no copy? [y/N] "),
         Action::Backfill => eprint!("Fill these rows? [y/N] "),
         Action::Restore => eprint!("Move these rows back into the source? [y/N] "),

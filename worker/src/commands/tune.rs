@@ -25,6 +25,12 @@ pub struct Options {
     /// Wait while the server has more active sessions than this
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_active_sessions: Option<u32>,
+    /// On DynamoDB, the most read units to use in a second
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    read_capacity: Option<u32>,
+    /// On DynamoDB, the most write units to use in a second, those of indexes included
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    write_capacity: Option<u32>,
 }
 
 fn whole_seconds(text: &str) -> Result<u32, String> {
@@ -37,6 +43,8 @@ pub async fn tune(job: &Job, options: Options, output: Output) -> Result<Exit> {
         chunk_ms: options.chunk_time.map(|time| time.as_millis() as u32),
         max_replica_lag_seconds: options.max_replica_lag,
         max_active_sessions: options.max_active_sessions,
+        read_capacity: options.read_capacity,
+        write_capacity: options.write_capacity,
     };
     let temporal = Temporal::connect().await?;
     let mut follower = Follower::new(job, &temporal).await?;

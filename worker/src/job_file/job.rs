@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 
+use drumlin_activities::dynamo::Strategy;
 use drumlin_activities::{
     AgeUnit, Backfill, ChildPolicy, ExistingRows, Fill, Job, ParamType, Part, Purge, Work, nearest,
 };
@@ -24,23 +25,17 @@ const LEAST_FAMILY_BYTES: u64 = 100 << 20;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+pub(super) enum Kind {
     Archive,
     Backfill,
     Purge,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Strategy {
-    Rows,
-}
-
-#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct JobTable {
-    kind: Kind,
-    strategy: Option<Strategy>,
+    pub kind: Kind,
+    pub strategy: Option<Strategy>,
     source: Option<Spanned<String>>,
     to: Option<Spanned<String>>,
     table: Option<String>,
@@ -92,6 +87,20 @@ pub(super) struct JobTable {
     pub chunk_time: Option<Spanned<String>>,
     pub health_query: Option<String>,
     pub task_queue: Option<String>,
+    pub ttl_attribute: Option<String>,
+    pub to_table: Option<String>,
+    pub version_attribute: Option<String>,
+    #[serde(default)]
+    pub immutable: bool,
+    pub keys_from: Option<String>,
+    pub keys_from_index: Option<String>,
+    #[serde(default)]
+    pub names: BTreeMap<String, String>,
+    #[serde(default)]
+    pub values: BTreeMap<String, serde_json::Value>,
+    pub read_capacity: Option<NonZeroU32>,
+    pub write_capacity: Option<NonZeroU32>,
+    pub budget: Option<Spanned<toml::Value>>,
 }
 
 impl JobTable {
@@ -113,7 +122,12 @@ impl JobTable {
             );
             return Err(Mistake::at(&name, rule));
         }
-        self.check_keys(&name)?;
+        let own_source = self.source.as_ref().and_then(|source| connections.get(source.get_ref()));
+        // While the address is unknown, the job can do nothing, and its keys say what is meant.
+        let is_dynamo = own_source
+            .and_then(|source| source.connection.is_dynamodb())
+            .unwrap_or_else(|| self.has_dynamo_keys());
+        self.check_keys(&name, is_dynamo)?;
         let zone = self.zone()?;
         let parts = self.parts(&name, &zone)?;
         let Part { table, age, filter, all_rows } = parts[0].clone();
@@ -146,14 +160,17 @@ impl JobTable {
             filter,
             all_rows,
             links: links.collect::<Result<_, _>>()?,
-            policy: self.policy(&zone, self.archiving(connections)?)?,
-            param_types: self.params,
+            policy: self.policy(&zone, self.archiving(connections)?, self.dynamo(own_source)?)?,
+            param_types: self.params.clone(),
             params: Default::default(),
-            children: self.children,
-            allow_triggers: self.allow_triggers,
+            children: self.children.clone(),
+            allow_triggers: self.allow_triggers.clone(),
             max_family_rows,
             max_family_bytes: self.max_family_bytes.map_or(family_bytes, |bytes| bytes.get().into()),
         };
+        if is_dynamo {
+            return self.check_dynamo(&job).map(|()| job).map_err(|message| Mistake::at(&name, message));
+        }
         let parameters = job.parameters().map_err(|message| Mistake::at(&name, message))?;
         match (&self.schedule, parameters.first()) {
             (Some(schedule), Some(parameter)) => {
@@ -164,19 +181,21 @@ impl JobTable {
     }
 
     /// Refuses the keys that this kind of job does not take.
-    fn check_keys(&self, name: &Spanned<String>) -> Result<(), Mistake> {
+    fn check_keys(&self, name: &Spanned<String>, is_dynamo: bool) -> Result<(), Mistake> {
         let (is_archive, is_backfill) = (self.kind == Kind::Archive, self.kind == Kind::Backfill);
-        let is_function = self.kind == Kind::Purge && self.function;
-        let purges_tables = self.kind == Kind::Purge && !self.function;
-        let has_trees = is_archive || purges_tables;
+        let is_function = self.kind == Kind::Purge && self.function && !is_dynamo;
+        let purges_tables = self.kind == Kind::Purge && !self.function && !is_dynamo;
+        let archives_tables = is_archive && !is_dynamo;
+        let has_trees = archives_tables || purges_tables;
         let keys = [
             ("to", self.to.is_some(), is_archive),
-            ("lookup", !self.lookup.is_empty(), is_archive),
-            ("delete", self.delete.is_some(), is_archive),
-            ("exclude", !self.exclude.is_empty(), is_archive),
-            ("collection", self.collection.is_some(), is_archive),
+            ("lookup", !self.lookup.is_empty(), archives_tables),
+            ("delete", self.delete.is_some(), archives_tables),
+            ("exclude", !self.exclude.is_empty(), archives_tables),
+            ("collection", self.collection.is_some(), archives_tables),
             ("kms_key", self.kms_key.is_some(), is_archive),
             ("storage_class", self.storage_class.is_some(), is_archive),
+            ("params", !self.params.is_empty(), !is_dynamo),
             ("function", self.function, is_function),
             ("tables", self.tables.is_some(), purges_tables),
             ("add_age_column", self.add_age_column.is_some(), purges_tables),
@@ -186,7 +205,7 @@ impl JobTable {
             ("age_unit", self.age_unit.is_some(), !is_function),
             ("where", self.filter.is_some(), !is_function),
             ("all_rows", self.all_rows, !is_function),
-            ("strategy", self.strategy.is_some(), has_trees),
+            ("strategy", self.strategy.is_some(), has_trees || is_dynamo),
             ("children", !self.children.is_empty(), has_trees),
             ("links", !self.links.is_empty(), has_trees),
             ("allow_triggers", !self.allow_triggers.is_empty(), has_trees),
@@ -208,9 +227,18 @@ impl JobTable {
             Kind::Purge if is_function => "a purge by a function",
             Kind::Purge => "a purge",
         };
-        match keys.iter().find(|(_, is_given, is_taken)| *is_given && !is_taken) {
+        let place = match self.strategy.filter(|_| self.kind == Kind::Purge) {
+            _ if !is_dynamo => String::new(),
+            Some(strategy) => format!(" by `{}` on DynamoDB", strategy.name()),
+            None => " on DynamoDB".to_owned(),
+        };
+        match keys
+            .into_iter()
+            .chain(self.keys_by_source(is_dynamo))
+            .find(|(_, is_given, is_taken)| *is_given && !is_taken)
+        {
             Some((key, ..)) => {
-                Err(Mistake::at(name, format!("job `{name}` is {kind}, which takes no `{key}`")))
+                Err(Mistake::at(name, format!("job `{name}` is {kind}{place}, which takes no `{key}`")))
             }
             None => Ok(()),
         }

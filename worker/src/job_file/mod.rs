@@ -2,6 +2,7 @@
 
 mod archiving;
 mod backfill;
+mod dynamo;
 mod job;
 mod limits;
 mod policy;
@@ -16,6 +17,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
+use drumlin_activities::dynamo::Prices;
 use drumlin_activities::{Connection, Function, Job, nearest};
 use drumlin_proto::FaultKind;
 use serde::Deserialize;
@@ -58,6 +60,7 @@ struct ConnectionTable {
     #[serde(default)]
     ignore_replicas: Vec<String>,
     rows_per_second: Option<NonZeroU32>,
+    prices: Option<Prices>,
 }
 
 /// A connection, with what only an API needs of it.
@@ -141,7 +144,8 @@ impl JobFile {
                 return Err(Mistake { place, message: "missing key `url`".into() });
             }
             let (template, ledger) = (table.url.clone().unwrap_or_default(), table.ledger.clone());
-            let limits = table.limits().map_err(|message| Mistake { place, message })?;
+            let limits = table.prices.map(Prices::checked).transpose().and(table.limits());
+            let limits = limits.map_err(|message| Mistake { place, message })?;
             let connection =
                 Connection { name: name.clone(), template, base: base.to_owned(), ledger, limits };
             connections.insert(

@@ -2,6 +2,7 @@
 
 mod audit;
 mod backfill;
+mod dynamo;
 mod meter;
 mod overview;
 mod plan;
@@ -16,6 +17,7 @@ use serde_json::json;
 
 pub use audit::AuditView;
 pub use backfill::{BackfillPlanView, RejectsView};
+pub use dynamo::{ComparisonView, DynamoPlanView};
 pub use meter::Meter;
 pub use overview::{History, Overview};
 pub use plan::PlanView;

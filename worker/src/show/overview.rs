@@ -45,7 +45,7 @@ impl fmt::Display for History {
         }
         let lines = self.0.iter().map(|run| {
             let ended = run.ended_at.map(|at| format!("{at:.0}")).unwrap_or_default();
-            let rows = format!("{} {}", HumanCount(run.rows), run.verb());
+            let rows = format!("{} {}", HumanCount(run.rows), run.verb);
             vec![
                 ended,
                 run.name(),

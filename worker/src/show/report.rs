@@ -4,13 +4,14 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use drumlin_activities::{Job, Params};
-use drumlin_proto::{Action, Counts, Progress, Scope, State, Tuning, word};
+use drumlin_proto::{Action, Cost, Counts, Progress, Scope, State, Tuning, word};
 use indicatif::{HumanCount, HumanDuration};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use super::counts;
+use super::dynamo::{count, dollars};
 use crate::temporal::Status;
 
 #[derive(Default, Serialize)]
@@ -41,6 +42,11 @@ pub struct Report {
     row_bytes: u64,
     file_bytes: u64,
     longest_transaction_ms: u32,
+    /// On DynamoDB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost: Option<Cost>,
+    #[serde(skip)]
+    pub(super) verb: &'static str,
     #[serde(skip)]
     status: Option<(Action, State)>,
     #[serde(skip)]
@@ -76,7 +82,14 @@ impl Report {
         let name = job.name.clone();
         let Some(status @ Status { progress, .. }) = status else {
             let (params, action) = (job.params.clone(), word(job.action().as_str_name()));
-            return Self { job: name, params, action, state: "none".into(), ..Self::default() };
+            return Self {
+                job: name,
+                params,
+                action,
+                state: "none".into(),
+                verb: job.action().verb(),
+                ..Self::default()
+            };
         };
         let Progress { params, skipped, gate, tuning, tally, .. } = progress.clone();
         let (tally, pace) = (tally.unwrap_or_default(), progress.pace(status.rows(), SystemTime::now()));
@@ -104,6 +117,8 @@ impl Report {
             row_bytes: tally.row_bytes,
             file_bytes: tally.file_bytes,
             longest_transaction_ms: tally.longest_transaction_ms,
+            cost: progress.cost,
+            verb: progress.verb(),
             status: Some((progress.action(), progress.state())),
         }
     }
@@ -137,8 +152,11 @@ impl Report {
         self.params.iter().fold(self.job.clone(), |all, (name, value)| format!("{all} {name}={value}"))
     }
 
-    pub(super) fn verb(&self) -> &'static str {
-        self.status.unwrap_or_default().0.verb()
+    fn cost(&self) -> Option<String> {
+        let Cost { read_units, write_units, dollars: spent, estimated_dollars } = self.cost?;
+        let (spent, estimate, reads, writes) =
+            (dollars(spent), dollars(estimated_dollars), count(read_units), count(write_units));
+        Some(format!("{spent} for {reads} read and {writes} write units; the estimate was {estimate}"))
     }
 
     pub(super) fn rows_stayed(&self) -> u64 {
@@ -158,7 +176,7 @@ impl Report {
     }
 
     fn rows_and_reasons(&self, f: &mut fmt::Formatter<'_>, action: Action, state: State) -> fmt::Result {
-        write!(f, "{}: {}, {} rows {}", self.name(), self.state, HumanCount(self.rows), self.verb())?;
+        write!(f, "{}: {}, {} rows {}", self.name(), self.state, HumanCount(self.rows), self.verb)?;
         match state {
             State::Done => write!(f, " in {}", self.took())?,
             _ => write!(f, " of about {}", HumanCount(self.estimated_rows.max(self.rows)))?,
@@ -171,6 +189,8 @@ impl Report {
         }
         if !self.stayed.is_empty() {
             f.write_str(match action {
+                Action::Archive | Action::Purge if self.cost.is_some() => "\nLeft alone:",
+                Action::Restore if self.cost.is_some() => "\nStayed in the archive:",
                 Action::Archive | Action::Purge => "\nStayed in the source, with their descendants:",
                 Action::Restore => "\nStayed in the archive, with their descendants:",
                 Action::Backfill => "\nNot filled:",
@@ -189,6 +209,7 @@ impl fmt::Display for Report {
         }
         let lines = [
             ("Skipped", self.skipped.join("; ")),
+            ("Cost", self.cost().unwrap_or_default()),
             ("Tuned", self.tuning.settings().join(", ")),
             ("Now", self.steps.join(", ")),
             ("Reason", self.reason.clone().unwrap_or_default()),

@@ -2,6 +2,7 @@
 
 mod allowance;
 mod backfills;
+mod capacity;
 mod contenders;
 mod latency;
 mod loader;
@@ -49,9 +50,10 @@ pub struct Sample {
 type Measure = fn(&Options) -> Result<String>;
 
 /// The workloads that have a table of their own.
-const SPECIAL: [(&str, Measure); 3] = [
+const SPECIAL: [(&str, Measure); 4] = [
     (latency::NAME, latency::measure),
     (lookups::NAME, lookups::measure),
+    (capacity::NAME, |_| capacity::measure()),
     (allowance::NAME, |_| allowance::measure()),
 ];
 
