@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 /// Time that went unused is made up for, up to this much.
-const CATCH_UP: Duration = Duration::from_millis(250);
-/// Keeps a stretch of time that ends in a catch-up under the cap.
+const CATCH_UP: Duration = Duration::from_millis(100);
+/// Keeps any ten seconds under the cap, a catch-up included.
 const MARGIN: f64 = 0.99;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// Calls that were throttled together count as one warning.

@@ -78,7 +78,11 @@ pub async fn audit(job: &Job, full: bool) -> Result<Audit> {
     Ok(audit)
 }
 
+/// Without a ledger to say otherwise, it has.
 async fn has_run(job: &Job) -> Result<bool> {
+    if !job.has_ledger() {
+        return Ok(true);
+    }
     let (mut db, ledger) = open_source(job).await?;
     Ok(ledger.exists(&mut db).await? && ledger.sequence(&mut db).await? > 0)
 }

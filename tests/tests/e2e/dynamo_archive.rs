@@ -36,6 +36,7 @@ fn every_type_goes_and_comes_back_exactly(store: StoreKind) -> Result<()> {
     table.put([odd.clone()])?;
     table.original.insert(id(700), odd.clone());
 
+    table.drumlin("verify JOB").exits(3)?;
     assert_eq!(table.run().report()?.rows, 61);
     check_archived(&table)?;
     assert_eq!(table.drumlin("verify JOB").exits(0)?.json::<Verification>()?.rows, 61);
@@ -51,7 +52,7 @@ fn every_type_goes_and_comes_back_exactly(store: StoreKind) -> Result<()> {
         let script = table.drumlin("catalog JOB --for duckdb").plain().exits(0)?.stdout;
         let query =
             format!("SELECT count(*) FROM {} WHERE (drumlin_item ->> '$.status.S') = 'open'", table.name);
-        assert_eq!(duckdb(&format!("SELECT 1 WHERE false;\n{script}\n{query}"))?.trim(), "10");
+        assert_eq!(duckdb(&format!("{script}\n{query}"))?.trim(), "10");
     }
 
     assert_eq!(table.drumlin("restore JOB --key item-00700 0 --yes").report()?.rows, 1);
@@ -161,4 +162,18 @@ fn an_archive_and_its_restore_lose_nothing_on_a_bad_day() -> Result<()> {
         archived.iter().all(|copy| conflicts.contains(copy) != restored.values().any(|item| item == copy))
     );
     table.drumlin("verify JOB --full").exits(0).map(drop)
+}
+
+#[test]
+fn an_archive_belongs_to_one_table() -> Result<()> {
+    let (table, other) = (archive(StoreKind::Folder, 10, VERSIONED)?, Table::new(10, "")?);
+    table.run().report()?;
+    let job = std::fs::read_to_string(table.project.job_file())?;
+    std::fs::write(table.project.job_file(), job.replace(&table.name, &other.name))?;
+
+    table.run().exits(4)?.says(&["holds the archive of", "approve"])?;
+    assert_eq!(other.items()?, other.original);
+    table.drumlin("approve JOB source").exits(0)?;
+    assert_eq!(table.run().report()?.rows, 6);
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use drumlin_tests::dynamo::{EXPIRED, OLD, Table, Trouble, Writer, YOUNG, by_id, id, is_old, item, key};
-use drumlin_tests::{Report, State, duckdb};
+use drumlin_tests::{Report, State, duckdb, wait_for};
 use serde_json::{Value, json};
 
 fn purge(count: u64, more: &str) -> Result<Table> {
@@ -141,10 +141,9 @@ fn a_run_waits_for_approval_and_at_its_budget() -> Result<()> {
 #[test]
 fn max_rows_holds_where_the_estimate_is_low() -> Result<()> {
     let table = purge(10, "max_rows = 20\napproval = true")?;
-    let mut worker = table.drumlin("worker").spawn()?;
+    let _worker = table.drumlin("worker").spawn()?;
     table.run().exits(1)?;
     table.put((100..200).map(|number| item(number, Some(OLD), 1)))?;
-    worker.ensure_running()?;
     table.drumlin("approve JOB delete").output()?;
     table.project.wait_for_reason("max_rows")?;
     assert_eq!((table.project.status()?.rows, table.items()?.len()), (20, 90));
@@ -168,6 +167,19 @@ fn a_run_is_paused_and_tuned_without_losing_count() -> Result<()> {
     let done = table.run().report()?;
     assert_eq!((done.rows, done.roots_stayed()), (300, 100));
     Ok(())
+}
+
+#[test]
+fn a_schedule_starts_a_purge() -> Result<()> {
+    let table = purge(20, "schedule = \"@every 2s\"")?;
+    let _worker = table.drumlin("worker").spawn()?;
+    wait_for("a worker to poll", || {
+        Ok(table.drumlin("schedule apply").output()?.status.success().then_some(()))
+    })?;
+    wait_for("the purge", || {
+        Ok((table.items()? == table.original_where(|item| !is_old(item))).then_some(()))
+    })?;
+    table.drumlin("schedule pause JOB").exits(0).map(drop)
 }
 
 const BY_TTL: &str = "strategy = \"ttl\"\nttl_attribute = \"expires\"";

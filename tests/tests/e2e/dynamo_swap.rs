@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use drumlin_tests::dynamo::{EXPIRED, Table, Trouble, Writer, YOUNG, by_id, id, is_old, item};
-use drumlin_tests::{Process, State};
+use drumlin_tests::{Process, State, wait_for};
 use serde_json::{Value, json};
 
 fn swap(count: u64, more: &str) -> Result<Table> {
@@ -16,7 +16,7 @@ fn swap(count: u64, more: &str) -> Result<Table> {
 fn begin(table: &Table, failpoints: &str) -> Result<Process> {
     table.run().exits(1)?.says(&["dual-writes"])?;
     let mut worker = table.drumlin("worker").failpoints(failpoints).spawn()?;
-    drumlin_tests::wait_for("the worker to poll", || {
+    wait_for("the worker to poll", || {
         worker.ensure_running()?;
         Ok(table.drumlin("run JOB --yes --detach").output()?.status.success().then_some(()))
     })?;
