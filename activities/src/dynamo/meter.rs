@@ -7,7 +7,7 @@ use anyhow::Result;
 
 /// Time that went unused is made up for, up to this much.
 const CATCH_UP: Duration = Duration::from_millis(100);
-/// Keeps any ten seconds under the cap, a catch-up included.
+/// Leaves room under the cap for a catch-up.
 const MARGIN: f64 = 0.99;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// Calls that were throttled together count as one warning.
