@@ -104,7 +104,13 @@ async fn gates(ctx: &Context, sweep: &Sweep) -> Result<(), Stop> {
             ask(gate::OLD_WRITES, FaultKind::Blocked, cause).await
         }
         Phase::FinalCheck => {
-            let cause = format!("all that is left is to delete the table {old}, which cannot be undone");
+            let drift = format!(
+                "{found} items of {old} are missing or different in {new}, which is right only if the application \
+                 has changed or deleted them there since it stopped writing to {old}; "
+            );
+            let drift = if *found > 0 { &drift } else { "" };
+            let cause =
+                format!("{drift}all that is left is to delete the table {old}, which cannot be undone");
             ask(&gate::drop_of(&old), FaultKind::Blocked, cause).await
         }
         _ => Ok(()),

@@ -18,6 +18,7 @@ use super::scan::{Seen, lock};
 use super::selection::Verdict;
 use super::session::{Page, Scan, Session};
 use super::step::Step;
+use super::ttl;
 use super::write::Written;
 use crate::fault::{Setback, is_damage};
 use crate::format::{Archive, FileSet, ManifestName, Stored, segment_id, sequence_of};
@@ -35,6 +36,7 @@ const SEGMENT_TIME: Duration = Duration::from_secs(300);
 /// A page is of one partition. Short ones spread each chunk's deletes over many.
 const PAGE_ITEMS: u32 = 500;
 const CHANGED: &str = "changed between copy and delete";
+const EXPIRED: &str = "its TTL has passed, so DynamoDB would delete it; turn TTL off to restore it";
 const CONFLICT: &str = "conflict: a live item has the same key";
 
 pub fn identity(session: &Session<'_>) -> SourceIdentity {
@@ -255,7 +257,11 @@ pub async fn restore(step: &Step<'_>) -> Result<()> {
         let items =
             Items::open(&stored.manifest, chosen, |file| async move { stored.fetch(&file).await }).await?;
         let journal = Journal::open(session, archive, segment_id(number(&name)), Some(&name)).await?;
+        let ttl_attribute = &session.table.ttl_attribute(&session.client).await?;
         let put = |item: Item| async move {
+            if ttl_attribute.as_ref().is_some_and(|attribute| ttl::is_due(&item, attribute)) {
+                return Ok(Some(EXPIRED.to_owned()));
+            }
             Ok(match session.put_if_absent(&item).await? {
                 Written::Refused { found, .. } if !are_same(found.as_ref(), Some(&item)) => {
                     Some(CONFLICT.to_owned())

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 
 use super::item::Item;
 use super::scan::all_of;
-use super::session::{Session, Stopped};
+use super::session::{NoEffect, Session, Stopped};
 use super::{archive, layout};
 use crate::fault::Setback;
 use crate::format::{
@@ -42,6 +42,11 @@ pub struct Journal<'a> {
 
 /// An item, and its file and row.
 type Placed = ((u32, u64), Item);
+
+/// Which item an error is about.
+#[derive(Debug, thiserror::Error)]
+#[error("an item was not moved")]
+struct At((u32, u64));
 
 /// Reads the chosen items of a manifest's files, each of which it has first read back whole.
 pub struct Items {
@@ -146,29 +151,29 @@ impl<'a> Journal<'a> {
             failpoint::hit("dynamo.claimed").await?;
             // In the order of the scan, they would heat one partition after another.
             fastrand::shuffle(&mut chunk);
-            let apply =
-                |(place, item): Placed| async move { Ok((place, session.counted(change(item)).await?)) };
+            let apply = |(place, item): Placed| async move {
+                let result = session.counted(change(item)).await;
+                result.map(|reason| (place, reason)).context(At(place))
+            };
             let results = session.each(chunk, Some(session.width()), apply).await;
             failpoint::hit("dynamo.moved").await?;
+            let (outcomes, errors): (Vec<_>, Vec<_>) = results.into_iter().partition_result();
+            let mut stayed = Counts::new();
+            add_counts(&mut stayed, outcomes.iter().filter_map(|(_, reason)| Some((reason.clone()?, 1))));
             // After any other error, it is not known whether the item has moved.
             let is_known = |error: &anyhow::Error| {
                 error.is::<Stopped>()
+                    || error.is::<NoEffect>()
                     || matches!(classify(error).kind(), FaultKind::Blocked | FaultKind::Usage)
             };
-            if results.iter().all(|result| result.as_ref().err().is_none_or(is_known)) {
-                let (outcomes, mut stayed) = (results.iter().flatten(), Counts::new());
-                add_counts(
-                    &mut stayed,
-                    outcomes.clone().filter_map(|(_, reason)| Some((reason.clone()?, 1))),
-                );
-                let moved = slices(outcomes.filter(|(_, reason)| reason.is_none()).map(|(place, _)| *place));
-                let note = ChunkNote {
-                    entry: Some(ChunkEntry { moved, stayed, ..ChunkEntry::default() }),
-                    is_in_doubt: false,
-                };
-                self.archive.note(&self.segment, &format!("{number}.done"), &note).await?;
-            }
-            all_of(results)?;
+            let unknown = errors.iter().filter(|error| self.restores.is_empty() && !is_known(error));
+            let unknown = unknown.filter_map(|error| Some(error.downcast_ref::<At>()?.0));
+            let moved = outcomes.iter().filter(|(_, reason)| reason.is_none()).map(|(place, _)| *place);
+            let entry =
+                ChunkEntry { moved: slices(moved.chain(unknown.clone())), stayed, ..ChunkEntry::default() };
+            let note = ChunkNote { entry: Some(entry), in_doubt: slices(unknown) };
+            self.archive.note(&self.segment, &format!("{number}.done"), &note).await?;
+            all_of(errors.into_iter().map(Err::<(), _>).collect())?;
         }
         Ok(())
     }
@@ -197,14 +202,16 @@ impl<'a> Journal<'a> {
             }
             // In doubt, the archive keeps the items: those of an archive's chunk count as moved, and a restore's do not.
             let moved = if self.restores.is_empty() { claim } else { Vec::new() };
-            let doubt =
-                ChunkNote { entry: Some(ChunkEntry { moved, ..ChunkEntry::default() }), is_in_doubt: true };
-            let ChunkNote { entry, is_in_doubt } =
+            let doubt = ChunkNote {
+                in_doubt: moved.clone(),
+                entry: Some(ChunkEntry { moved, ..ChunkEntry::default() }),
+            };
+            let ChunkNote { entry, in_doubt } =
                 archive.note(segment, &format!("{number}.done"), &doubt).await?;
             let entry = entry.unwrap_or_default();
-            if is_in_doubt && !entry.moved.is_empty() {
+            if !in_doubt.is_empty() {
                 (!self.is_sealed().await?).then_some(()).context(Setback::Fenced)?;
-                self.delete_again(&entry.moved).await?;
+                self.delete_again(&in_doubt).await?;
             }
             entries.push(entry);
         }

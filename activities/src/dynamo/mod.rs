@@ -22,6 +22,7 @@ mod swap;
 mod table;
 mod ttl;
 mod twin;
+mod vigil;
 mod write;
 
 use std::collections::BTreeMap;

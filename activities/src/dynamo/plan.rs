@@ -118,7 +118,7 @@ impl DynamoPlan {
         self.findings.warnings.extend((rows == 0).then(|| "the archive has no such items".to_owned()));
         if let Some(attribute) = session.table.ttl_attribute(&session.client).await? {
             self.findings.warnings.push(format!(
-                "TTL is on, so DynamoDB deletes restored items whose `{attribute}` has passed"
+                "TTL is on, so items whose `{attribute}` has passed stay in the archive, and the others expire in their time"
             ));
         }
         Ok(())
@@ -245,6 +245,10 @@ pub(super) async fn check(session: &Session<'_>, action: Action) -> Result<Findi
             refusals.push(format!("`{attribute}` is the table's key or the job's age, so TTL would delete every item; name a new attribute"));
         }
         warnings.push(format!("the application must write `{attribute}` whenever it writes an item's age, or the item expires by its old one"));
+        let unmatched = format!(
+            "the application must remove `{attribute}` from an item that stops matching `where`, or it still expires"
+        );
+        warnings.extend(session.job.filter.as_ref().map(|_| unmatched));
     }
     Ok(Findings { refusals, warnings })
 }

@@ -18,6 +18,8 @@ use super::item::Item;
 use super::meter::Meter;
 use super::selection::Selection;
 use super::table::Table;
+use super::vigil::Vigil;
+use crate::fault::Setback;
 use crate::job::Job;
 
 const KEYS_A_BATCH: usize = 100;
@@ -29,6 +31,11 @@ const MOST_THROTTLED: u32 = 30;
 #[error("the step was stopped")]
 pub struct Stopped;
 
+/// The call failed, and is known to have done nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("a call had no effect")]
+pub struct NoEffect;
+
 pub struct Session<'a> {
     pub job: &'a Job,
     pub client: Client,
@@ -39,6 +46,7 @@ pub struct Session<'a> {
     /// For `rows_per_second`.
     pub(super) items: Option<Meter>,
     pub is_stopping: Box<dyn Fn() -> bool + Send + Sync + 'a>,
+    pub vigil: Vigil,
     pub dollars_left: f64,
     pub rows_left: AtomicU64,
     pub is_at_cap: AtomicBool,
@@ -104,6 +112,7 @@ impl<'a> Session<'a> {
             writes: Meter::new(cap(tuning.write_capacity, options.write_capacity).unwrap_or(writes)),
             items: cap(tuning.rows_per_second, items).map(Meter::new),
             is_stopping: Box::new(|| false),
+            vigil: Vigil::default(),
             dollars_left: f64::INFINITY,
             rows_left: u64::MAX.into(),
             is_at_cap: false.into(),
@@ -131,7 +140,7 @@ impl<'a> Session<'a> {
         self.rows.load(Ordering::Relaxed)
     }
 
-    /// Also returns whether an earlier try may have taken effect. So may a call whose error is transient, and no other.
+    /// Also returns whether an earlier try may have taken effect. So may a call whose error is transient, unless it is `NoEffect`.
     pub(super) async fn call<T, E: ApiError, F: Future<Output = Result<Reply<T>, SdkError<E>>>>(
         &self,
         meter: &Meter,
@@ -140,6 +149,9 @@ impl<'a> Session<'a> {
         let (mut failed, mut throttled, mut is_in_doubt) = (0, 0, false);
         loop {
             let paid = meter.turn(|| if is_in_doubt { Ok(()) } else { self.go_on() }).await?;
+            if self.vigil.was_frozen() {
+                return Err(Setback::Fenced.into());
+            }
             let reply = match send().await {
                 Err(error) if is_throttling(error.code()) => Ok(Reply::Throttled),
                 reply => reply.map_err(|error| (client::fault(&error, true), is_unanswered(&error))),
@@ -166,9 +178,11 @@ impl<'a> Session<'a> {
                 }
             };
             if fault.kind() != FaultKind::Transient || failed == TRIES || throttled == MOST_THROTTLED {
-                return Err(
-                    if is_in_doubt { FaultKind::Transient.because(fault.message) } else { fault }.into()
-                );
+                return Err(match fault.kind() {
+                    _ if is_in_doubt => FaultKind::Transient.because(fault.message).into(),
+                    FaultKind::Transient => anyhow::Error::from(fault).context(NoEffect),
+                    _ => fault.into(),
+                });
             }
             back_off(failed + throttled).await;
         }

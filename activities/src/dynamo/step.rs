@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use drumlin_proto::{Action, Discovery, FaultKind, Phase, Sweep, SweepInput, Tally, add_counts};
@@ -15,8 +15,6 @@ use crate::job::Work;
 use crate::steps::Attempt;
 
 const LONGEST_STEP: Duration = Duration::from_secs(30);
-/// An attempt that has stood still for this long was frozen, and the run has moved on without it.
-const LONGEST_STANDSTILL: Duration = Duration::from_secs(20);
 const SHOW_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) struct Step<'a> {
@@ -46,7 +44,10 @@ pub async fn release(attempt: &Attempt<'_>) -> Result<Tally> {
         if !archive.staged_segments().await?.is_empty() {
             let session = session(attempt).await?;
             archive::claim(&session, &archive).await?;
-            journal::recover(&session, &archive).await?;
+            session.vigil.over(journal::recover(&session, &archive)).await?;
+            if let Some(failure) = session.failure.get() {
+                return Err(FaultKind::Inexact.because(failure).into());
+            }
         }
     }
     Ok(Tally::default())
@@ -93,15 +94,7 @@ async fn work(attempt: &Attempt<'_>, input: &SweepInput, sweep: &mut Sweep) -> R
         );
         return Err(FaultKind::Unsafe.because(cause).into());
     }
-    let awake_at = Mutex::new(SystemTime::now());
-    session.is_stopping = Box::new(move || {
-        let mut awake_at = lock(&awake_at);
-        let was_frozen = awake_at.elapsed().is_ok_and(|gap| gap > LONGEST_STANDSTILL);
-        if !was_frozen {
-            *awake_at = SystemTime::now();
-        }
-        was_frozen || attempt.is_finishing()
-    });
+    session.is_stopping = Box::new(|| attempt.is_finishing());
     if let Some(budget) = options.budget.filter(|_| !input.may_pass_budget && sweep.phase() != Phase::Begin) {
         session.dollars_left = budget - sweep.cost.unwrap_or_default().dollars;
     }
@@ -112,7 +105,7 @@ async fn work(attempt: &Attempt<'_>, input: &SweepInput, sweep: &mut Sweep) -> R
 
     let step = Step { attempt, session, sweep: Mutex::new(sweep.clone()), began: Instant::now() };
     let result = tokio::select! {
-        result = Box::pin(step.phase(sweep.phase())) => result,
+        result = step.session.vigil.over(Box::pin(step.phase(sweep.phase()))) => result,
         never = step.keep_showing() => never,
     };
     *sweep = step.standing();
@@ -188,8 +181,6 @@ impl Step<'_> {
         let before = lock(&self.sweep).tally.as_ref().map_or(0, Tally::total_rows);
         loop {
             tokio::time::sleep(SHOW_EVERY).await;
-            // Asking shows that the process is awake.
-            (self.session.is_stopping)();
             let (sweep, is_slowed) =
                 (self.standing(), self.session.reads.is_slowed() || self.session.writes.is_slowed());
             self.attempt.show(|pulse| {

@@ -1,5 +1,6 @@
 //! A purge by `swap`: fills a new table with the items that stay, while the application writes to both.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -26,6 +27,24 @@ struct Pair {
     new: Option<Item>,
 }
 
+impl Pair {
+    /// Whether some attribute differs just as it did, however busy the rest of the item is.
+    fn differs_as(&self, before: &Self) -> bool {
+        let mut names = self.old.iter().chain(&self.new).flat_map(Item::keys);
+        names.any(|name| {
+            let [old, new, old_before, new_before] =
+                [&self.old, &self.new, &before.old, &before.new].map(|item| {
+                    item.as_ref().map(|item| {
+                        Item::from_iter(item.get(name).map(|value| (name.clone(), value.clone())))
+                    })
+                });
+            !are_same(old.as_ref(), new.as_ref())
+                && are_same(old.as_ref(), old_before.as_ref())
+                && are_same(new.as_ref(), new_before.as_ref())
+        })
+    }
+}
+
 struct Tables<'a> {
     session: &'a Session<'a>,
     new: &'a str,
@@ -40,7 +59,9 @@ impl<'a> Tables<'a> {
                 .because(format!("{} may be in use, so no more is copied to it", new.table.name))
                 .into());
         }
-        let ttl_attribute = session.table.ttl_attribute(&session.client).await?;
+        // The old table's is turned off towards the end.
+        let old_ttl = session.table.ttl_attribute(&session.client).await?;
+        let ttl_attribute = old_ttl.or(new.table.ttl_attribute(&session.client).await?);
         Ok(Self { session, new: &session.job.policy.dynamo.to_table, ttl_attribute })
     }
 
@@ -76,7 +97,7 @@ impl<'a> Tables<'a> {
         keys.iter().map(pair).filter(differs).collect()
     }
 
-    /// Those that still differ after a while, in which the application has not written them to the new table.
+    /// Those that still differ after a while, unless the application's writes since can explain it.
     async fn lasting(&self, mut pairs: Vec<Pair>) -> Result<Vec<Pair>> {
         let (session, table) = (self.session, &self.session.table);
         for grace in GRACE {
@@ -85,10 +106,14 @@ impl<'a> Tables<'a> {
             }
             tokio::time::sleep(grace).await;
             let keys = pairs.iter().map(|pair| pair.key.clone()).collect_vec();
-            let before = session.by_id(pairs.into_iter().filter_map(|pair| pair.new).collect());
+            let before: HashMap<_, _> =
+                pairs.into_iter().map(|pair| (table.id_of(&pair.key), pair)).collect();
             let old = session.fetch(&table.name, &keys, true).await?;
             pairs = self.differing(&keys, old, session.fetch(self.new, &keys, true).await?);
-            pairs.retain(|pair| are_same(pair.new.as_ref(), before.get(&table.id_of(&pair.key))));
+            pairs.retain(|pair| {
+                let before = &before[&table.id_of(&pair.key)];
+                are_same(pair.new.as_ref(), before.new.as_ref()) || pair.differs_as(before)
+            });
         }
         Ok(pairs)
     }
@@ -145,7 +170,8 @@ pub async fn compare(step: &Step<'_>, phase: Phase) -> Result<()> {
     step.scan(Scan { table, is_consistent: true, ..Scan::default() }, visit).await
 }
 
-/// Once the old table gets no writes, the tables rightly drift apart. What can still be shown is that it gets none.
+/// Once the old table gets no writes, the tables rightly drift apart. What can still be shown is that it gets none,
+/// and how many of its items would go with it.
 pub async fn fingerprint(step: &Step<'_>, phase: Phase) -> Result<()> {
     let session = &step.session;
     if phase == Phase::Fingerprint {
@@ -154,12 +180,14 @@ pub async fn fingerprint(step: &Step<'_>, phase: Phase) -> Result<()> {
     } else {
         twin::ensure_droppable(session).await?;
     }
+    let tables = &Tables::open(session, false).await?;
     let visit = |page: Page| async move {
         let hashes = page.items.iter().map(|item| item::to_text(item).map(|text| xxh3_64(text.as_bytes())));
-        Ok(Seen {
-            fingerprint: hashes.process_results(|hashes| hashes.fold(0, u64::wrapping_add))?,
-            ..Seen::default()
-        })
+        let fingerprint = hashes.process_results(|hashes| hashes.fold(0, u64::wrapping_add))?;
+        let staying = if phase == Phase::Fingerprint { tables.staying(page).await? } else { Vec::new() };
+        let pairs =
+            tables.differing(&staying, staying.clone(), session.fetch(tables.new, &staying, true).await?);
+        Ok(Seen { fingerprint, found: pairs.len() as u64, ..Seen::default() })
     };
     step.scan(Scan { is_consistent: true, ..session.scan() }, visit).await
 }

@@ -1,5 +1,7 @@
 //! Archives of a DynamoDB table, and the ways to read them and bring them back.
 
+use std::time::UNIX_EPOCH;
+
 use anyhow::Result;
 use drumlin_tests::dynamo::{EXPIRED, OLD, Table, Trouble, Writer, by_id, id, is_old, item};
 use drumlin_tests::{Report, Servers, Signal, StoreKind, Verification, duckdb};
@@ -162,6 +164,24 @@ fn an_archive_and_its_restore_lose_nothing_on_a_bad_day() -> Result<()> {
         archived.iter().all(|copy| conflicts.contains(copy) != restored.values().any(|item| item == copy))
     );
     table.drumlin("verify JOB --full").exits(0).map(drop)
+}
+
+#[test]
+fn a_restore_leaves_what_ttl_would_delete() -> Result<()> {
+    let table = archive(StoreKind::Folder, 10, VERSIONED)?;
+    let mut due = item(30, Some(OLD), 1);
+    due["expires"] = json!({ "N": (UNIX_EPOCH.elapsed()?.as_secs() - 60).to_string() });
+    table.put([due.clone()])?;
+    table.run().report()?;
+    let ttl = json!({ "Enabled": true, "AttributeName": "expires" });
+    table
+        .emulator
+        .call("UpdateTimeToLive", json!({ "TableName": table.name, "TimeToLiveSpecification": ttl }))?;
+
+    table.drumlin("restore JOB --all --yes").report()?;
+
+    assert_eq!((table.items()?, table.archived()?), (table.original.clone(), vec![due]));
+    Ok(())
 }
 
 #[test]

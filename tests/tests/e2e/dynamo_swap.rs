@@ -124,14 +124,17 @@ fn differences_are_repaired_only_until_the_new_table_is_in_use() -> Result<()> {
     pass(&table, "differences")?;
     assert_eq!(table.emulator.items(new)?[&id(1)], item(1, Some(YOUNG), 2));
 
+    reach(&table, "old-writes")?;
+    table.put([item(902, None, 1)])?;
     pass(&table, "old-writes")?;
     reach(&table, &drop_old)?;
+    table.project.wait_for_reason(&format!("2 items of {} are missing or different", table.name))?;
     table.drumlin("approve JOB drop").exits(2)?;
     table.drumlin(&format!("approve JOB drop {new}")).exits(2)?.says(&[&drop_old])?;
     table.put([item(901, None, 1)])?;
     pass(&table, &drop_old)?;
     table.project.wait_for_reason("has changed since its writes were to stop")?;
-    assert_eq!(table.items()?.len(), 51);
+    assert_eq!(table.items()?.len(), 52);
 
     table.drumlin("cancel JOB").report()?;
     table.run().exits(1)?.says(&["reads"])?;
