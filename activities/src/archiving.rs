@@ -27,8 +27,6 @@ pub struct Archiving {
     pub storage: Storage,
     /// Another job takes rows out of this one's archive tables.
     pub is_drained: bool,
-    /// This job takes rows out of another one's.
-    pub drains_another: bool,
     /// Every connection of the job file, for a restore to copy into.
     pub connections: Vec<Connection>,
 }

@@ -48,8 +48,7 @@ impl Selection {
         };
         // The line break ends a trailing comment.
         let own = job.bound_filter(dialect, root)?.map(|filter| format!("({filter}\n)"));
-        let settled = (job.policy.archiving.drains_another && is_archive_table(root))
-            .then(|| is_settled(dialect, alias));
+        let settled = is_archive_table(root).then(|| is_settled(dialect, root, alias));
         let filters = own.into_iter().chain(settled).reduce(|own, settled| format!("({own} AND {settled})"));
         let filter = filters.clone().unwrap_or("1 = 1".to_owned());
         let age =

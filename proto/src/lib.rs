@@ -7,6 +7,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/drumlin.v1.serde.rs"));
 }
 mod backfill;
+mod bundle;
 mod fault;
 mod progress;
 mod schema;

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::Namer;
-use crate::format::{Archive, EXACT_COLUMN, FAMILY_COLUMN};
+use crate::format::{Archive, EXACT_COLUMN, FAMILY_COLUMN, Stored};
 use crate::value::arrow_type;
 
 const MANIFESTS_AT_ONCE: usize = 16;
@@ -53,17 +53,15 @@ type Shapes = Vec<(Vec<(String, DataType)>, Vec<String>)>;
 
 pub async fn read(archive: &Archive) -> Result<Vec<Table>> {
     let newest_first = archive.live_manifests().await?.into_iter().rev();
-    let mut manifests = stream::iter(newest_first)
-        .map(|name| async move { archive.existing_manifest(&name).await })
+    let mut segments = stream::iter(newest_first)
+        .map(|name| async move { Stored::open(archive, &name).await })
         .buffered(MANIFESTS_AT_ONCE);
     let mut folders = BTreeMap::<String, (String, Shapes)>::new();
-    while let Some(manifest) = manifests.try_next().await? {
-        let tables = manifest.tree.unwrap_or_default().tables;
-        for file in manifest.files {
-            let (table, (folder, path)) = tables
-                .get(file.table as usize)
-                .zip(file.path.split_once('/'))
-                .context("a manifest names a file of no table")?;
+    while let Some(stored) = segments.try_next().await? {
+        for file in &stored.manifest.files {
+            let published = stored.bundle_of(file).await?.map_or(file, |(bundle, _)| bundle.file());
+            let (folder, path) = published.path.split_once('/').context("a file is in its table's folder")?;
+            let table = &stored.tree().tables[file.table as usize];
             let shape =
                 table.columns.iter().map(|column| (column.name.clone(), arrow_type(column))).collect();
             let (_, shapes) = folders.entry(folder.to_owned()).or_insert((table.label.clone(), Vec::new()));

@@ -14,8 +14,7 @@ use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::FORMAT_VERSION;
-use super::names::{ManifestName, sequence_of};
-use super::reader::checksum;
+use super::names::{ManifestName, file_name, sequence_of};
 use super::writer::Written;
 use crate::fault::is_damage;
 use crate::shelf::Shelf;
@@ -70,7 +69,7 @@ impl Archive {
         Ok(Err(key))
     }
 
-    async fn read_document<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+    pub(super) async fn read_document<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         match self.find_document(key).await? {
             Err(free) if free != key => {
                 Err(self.store.damaged(key, "does not match its own checksum").into())
@@ -81,7 +80,11 @@ impl Archive {
 
     /// Returns what the store holds afterwards, which is another writer's if that came first.
     /// A damaged one is passed over, not removed: a frozen attempt could wake and remove its replacement.
-    async fn create_document<T: Serialize + DeserializeOwned>(&self, key: &str, document: &T) -> Result<T> {
+    pub(super) async fn create_document<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        document: &T,
+    ) -> Result<T> {
         let body = RawValue::from_string(serde_json::to_string_pretty(document)?)?;
         let bytes = serde_json::to_vec(&Envelope { checksum: checksum_of(body.get().as_bytes()), body })?;
         let mut free = key.to_owned();
@@ -281,41 +284,19 @@ impl Archive {
     }
 
     pub async fn fetch_staged(&self, segment: &str, file: &DataFile) -> Result<File> {
-        self.fetch(&staged_key(segment, file), file).await
+        self.fetch(&[staged_key(segment, file).into()], file).await
     }
 
     pub async fn fetch_published(&self, file: &DataFile) -> Result<File> {
-        self.fetch(&file.path, file).await
-    }
-
-    async fn fetch(&self, key: &str, file: &DataFile) -> Result<File> {
-        let contents = self.store.get(key).await?.ok_or_else(|| self.store.damaged(key, "is missing"))?;
-        let (found, contents) = tokio::task::spawn_blocking(|| (checksum(&contents), contents)).await?;
-        if found? != (file.checksum.clone(), file.bytes) {
-            return Err(self
-                .store
-                .damaged(key, "has changed since it was written: its checksum differs")
-                .into());
-        }
-        Ok(contents)
-    }
-
-    /// Puts a staged file in its table's folder, and reads it back there. Safe to repeat.
-    pub async fn publish(&self, segment: &str, file: &DataFile) -> Result<()> {
-        let staged = staged_key(segment, file);
-        self.store.copy(&staged, &file.path, false).await?;
-        match self.fetch_published(file).await {
-            Err(error) if is_damage(&error) => {
-                // Replaced, never removed: by now the published file may be the only one.
-                self.fetch_staged(segment, file).await?;
-                self.store.copy(&staged, &file.path, true).await?;
-                Err(FaultKind::Transient.because(error.to_string()).into())
-            }
-            result => result.map(drop),
-        }
+        self.fetch(&[file.path.clone().into()], file).await
     }
 }
 
 pub fn staged_key(segment: &str, file: &DataFile) -> String {
-    format!("{STAGING}{segment}/{}", file.path.rsplit('/').next().unwrap_or_default())
+    format!("{STAGING}{segment}/{}", file_name(&file.path))
+}
+
+/// Tells a second job, which takes rows from archive tables, to leave those of `origin` alone.
+pub fn restoring_key(segment: &str, origin: &str) -> String {
+    format!("{STAGING}{segment}/restoring-{origin}")
 }

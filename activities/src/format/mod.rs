@@ -3,16 +3,21 @@
 mod archive;
 mod batch;
 mod batches;
+mod bundle;
 mod names;
+mod objects;
+pub mod packing;
 mod ranged;
 mod reader;
 mod stored;
 mod writer;
 
-pub use archive::{Archive, DELETING, FILES_AT_ONCE, STAGING, staged_key};
+pub use archive::{Archive, DELETING, FILES_AT_ONCE, STAGING, restoring_key, staged_key};
 pub use batch::{EXACT_COLUMN, FAMILY_COLUMN, FamilyRows};
 pub use batches::{Batch, Batches};
-pub use names::{ManifestName, Month, segment_id, sequence_of};
+pub use bundle::Joiner;
+pub use names::{ManifestName, Month, file_name, segment_id, sequence_of};
+pub use objects::Place;
 pub use ranged::{Part, RemoteFile};
 pub use reader::{FileReader, check_rows, checksum};
 pub use stored::{Root, Stored};

@@ -46,6 +46,10 @@ pub fn table_folder(table: &Table) -> String {
     }
 }
 
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
 /// Sorts by age. The random part keeps ids apart if a restored backup hands out a number twice.
 pub fn segment_id(sequence: u64) -> String {
     format!("{sequence:010}-{:08x}", fastrand::u32(..))

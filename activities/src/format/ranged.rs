@@ -18,12 +18,13 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 
+use super::Place;
 use super::archive::checksum_of;
-use super::reader::rows_a_batch;
+use super::reader::{BLOCK_BYTES, block_sum, rows_a_batch};
 use crate::store::Store;
 
-/// The first request takes this much of a file's end: its footer, its page index, and all of a small file.
-const TAIL_BYTES: u64 = 128 << 10;
+/// The first request takes at least this much of a file's end: its footer, its page index, and all of a small file.
+const TAIL_BYTES: u64 = 96 << 10;
 const REQUESTS_AT_ONCE: usize = 16;
 
 pub enum Part {
@@ -34,27 +35,49 @@ pub enum Part {
 
 pub struct RemoteFile<'a> {
     store: &'a Store,
-    key: &'a str,
+    place: Place,
     file: &'a DataFile,
     tail: Bytes,
 }
 
 impl<'a> RemoteFile<'a> {
-    /// Opens the first of `keys` that exists.
-    pub async fn open(store: &'a Store, keys: &'a [String], file: &'a DataFile) -> Result<Self> {
-        for key in keys {
-            let range = file.bytes.saturating_sub(TAIL_BYTES)..file.bytes;
-            let Some(tail) = store.read_range(key, range).await? else { continue };
-            if file.bytes <= TAIL_BYTES && checksum_of(&tail) != file.checksum {
-                return Err(store.damaged(key, "has changed since it was written").into());
+    /// Opens it in the first place that has it.
+    pub async fn open(store: &'a Store, places: Vec<Place>, file: &'a DataFile) -> Result<Self> {
+        for place in places {
+            let remote = Self { store, place, file, tail: Bytes::new() };
+            let start = file.bytes.saturating_sub(TAIL_BYTES) / BLOCK_BYTES * BLOCK_BYTES;
+            if let Some(tail) = remote.read_checked(start..file.bytes).await? {
+                return Ok(Self { tail, ..remote });
             }
-            return Ok(Self { store, key, file, tail });
         }
         Err(store.damaged(&file.path, "is missing").into())
     }
 
+    /// Reads the blocks around the range too, since each has a checksum.
+    async fn read_checked(&self, range: Range<u64>) -> Result<Option<Bytes>> {
+        let (Place { key, offset }, file) = (&self.place, self.file);
+        let (first, offset) = (range.start / BLOCK_BYTES, offset.unwrap_or(0));
+        let (start, end) = (first * BLOCK_BYTES, range.end.next_multiple_of(BLOCK_BYTES).min(file.bytes));
+        let changed = || self.store.damaged(key, "has changed since it was written");
+        if range.is_empty() || range.end > end {
+            return Err(changed().into());
+        }
+        let Some(bytes) = self.store.read_range(key, offset + start..offset + end).await? else {
+            return Ok(None);
+        };
+        let expected = file.block_sums.as_chunks().0.iter().skip(first as usize);
+        let is_intact = match end - start == file.bytes {
+            true => checksum_of(&bytes) == file.checksum,
+            false => {
+                bytes.chunks(BLOCK_BYTES as usize).zip(expected).all(|(block, sum)| block_sum(block) == *sum)
+            }
+        };
+        let wanted = (range.start - start) as usize..(range.end - start) as usize;
+        if is_intact { Ok(Some(bytes.slice(wanted))) } else { Err(changed().into()) }
+    }
+
     pub async fn read(&self, part: Part, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
-        let undecodable = |_: ParquetError| self.store.damaged(self.key, "cannot be decoded");
+        let undecodable = |_: ParquetError| self.store.damaged(&self.place.key, "cannot be decoded");
         let metadata = Arc::new(self.metadata().await?);
         let schema = metadata.file_metadata().schema_descr();
         let builder = ParquetPushDecoderBuilder::try_new_decoder(metadata.clone())
@@ -85,7 +108,7 @@ impl<'a> RemoteFile<'a> {
     }
 
     async fn metadata(&self) -> Result<ParquetMetaData> {
-        let undecodable = || self.store.damaged(self.key, "has no intact footer");
+        let undecodable = || self.store.damaged(&self.place.key, "has no intact footer");
         let mut decoder = ParquetMetaDataPushDecoder::try_new(self.file.bytes)?
             .with_page_index_policy(PageIndexPolicy::Optional);
         loop {
@@ -107,8 +130,8 @@ impl<'a> RemoteFile<'a> {
                     .tail
                     .slice((range.start - tail_start) as usize..(range.end - tail_start) as usize));
             }
-            let bytes = self.store.read_range(self.key, range).await?;
-            Ok(bytes.ok_or_else(|| self.store.damaged(self.key, "is missing"))?)
+            let bytes = self.read_checked(range).await?;
+            Ok(bytes.ok_or_else(|| self.store.damaged(&self.place.key, "is missing"))?)
         };
         stream::iter(ranges).map(fetch).buffered(REQUESTS_AT_ONCE).try_collect().await
     }

@@ -1,12 +1,12 @@
 //! Reads a Parquet file back into rows.
 
 use std::fs::File;
-use std::io::{BufReader, Seek};
+use std::io::{BufReader, Read, Seek};
 
 use anyhow::Result;
 use drumlin_proto::{DataFile, Fault, FaultKind, Table};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::batch::{self, FamilyRows};
 use crate::rows::Digest;
@@ -17,6 +17,22 @@ pub fn checksum(mut contents: &File) -> Result<(String, u64)> {
     let mut hasher = Xxh3::new();
     let bytes = std::io::copy(&mut BufReader::with_capacity(256 << 10, contents), &mut hasher)?;
     Ok((format!("{:032x}", hasher.digest128()), bytes))
+}
+
+pub(super) const BLOCK_BYTES: u64 = 64 << 10;
+
+pub(super) fn block_sum(block: &[u8]) -> [u8; 4] {
+    (xxh3_64(block) as u32).to_be_bytes()
+}
+
+pub(super) fn block_sums(mut contents: &File) -> Result<Vec<u8>> {
+    contents.rewind()?;
+    let (mut sums, mut block) = (Vec::new(), Vec::with_capacity(BLOCK_BYTES as usize));
+    while contents.take(BLOCK_BYTES).read_to_end(&mut block)? > 0 {
+        sums.extend(block_sum(&block));
+        block.clear();
+    }
+    Ok(sums)
 }
 
 /// Batches small enough to stay in the processor's cache.

@@ -4,13 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{DataFile, FaultKind, Manifest, Table, Tree};
+use drumlin_proto::{Bundle, DataFile, FaultKind, Manifest, Member, Packing, Table, Tree};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use tokio::sync::OnceCell;
 
 use super::archive::staged_key;
-use super::{Archive, FamilyRows, FileSet, ManifestName, Month, Part, RemoteFile, Written, batch};
+use super::packing::{batch_of, loose_key, places_of};
+use super::{
+    Archive, FamilyRows, FileSet, ManifestName, Month, Part, Place, RemoteFile, Written, batch, file_name,
+};
+use crate::fault::is_damage;
 use crate::pacer::weight;
 use crate::rows::Row;
 use crate::shelf::{LOT_WEIGHT, Lot, Shelf};
@@ -23,6 +27,7 @@ pub struct Stored<'a> {
     pub manifest: Manifest,
     /// Its files, written again from the shelf.
     rebuilt: OnceCell<Vec<Written>>,
+    packing: OnceCell<Packing>,
 }
 
 /// Some cells of a root row, and where it is.
@@ -39,7 +44,13 @@ impl<'a> Stored<'a> {
         let tables = manifest.tree.as_ref().map_or(0, |tree| tree.tables.len());
         let is_whole = tables > 0 && manifest.files.iter().all(|file| (file.table as usize) < tables);
         anyhow::ensure!(is_whole, "the manifest of segment {segment} does not describe its tables");
-        Ok(Self { archive, segment: segment.to_owned(), manifest, rebuilt: OnceCell::new() })
+        Ok(Self {
+            archive,
+            segment: segment.to_owned(),
+            manifest,
+            rebuilt: OnceCell::new(),
+            packing: OnceCell::new(),
+        })
     }
 
     pub async fn open(archive: &'a Archive, name: &ManifestName) -> Result<Self> {
@@ -72,9 +83,22 @@ impl<'a> Stored<'a> {
         Ok(())
     }
 
-    /// A published file that is as the manifest describes it.
+    /// A file that is as the manifest describes it.
     pub async fn fetch(&self, file: &DataFile) -> Result<File> {
-        let Some(shelf) = self.shelf() else { return self.archive.fetch_published(file).await };
+        if let Some(shelf) = self.shelf() {
+            return self.rebuild(shelf, file).await;
+        }
+        match self.archive.fetch(&self.places(file).await?, file).await {
+            // It may have gone into a bundle since the packing was read.
+            Err(error) if self.manifest.is_bundled && is_damage(&error) => {
+                let anew = Self::new(self.archive, &self.segment, self.manifest.clone())?;
+                self.archive.fetch(&anew.places(file).await?, file).await
+            }
+            contents => contents,
+        }
+    }
+
+    async fn rebuild(&self, shelf: &dyn Shelf, file: &DataFile) -> Result<File> {
         let rebuild = || async {
             let mut files = FileSet::new(self.tree().tables.clone());
             let numbers =
@@ -109,12 +133,42 @@ impl<'a> Stored<'a> {
         self.manifest.tree.as_ref().expect("checked when it was made")
     }
 
-    /// A file is staged, then in both places, and then only published.
-    fn keys_of(&self, file: &DataFile) -> Vec<String> {
-        match self.manifest.sealed_by.as_str() {
-            "" => vec![staged_key(&self.segment, file)],
-            sealer => vec![file.path.clone(), staged_key(sealer, file), file.path.clone()],
+    /// Where settling puts a file.
+    pub fn settled_key(&self, file: &DataFile) -> String {
+        if self.manifest.is_bundled { loose_key(&self.segment, &file.path) } else { file.path.clone() }
+    }
+
+    pub async fn bundle_of(&self, file: &DataFile) -> Result<Option<(&Bundle, &Member)>> {
+        if !self.manifest.is_bundled {
+            return Ok(None);
         }
+        let packing = self.packing.get_or_try_init(|| self.archive.packing(batch_of(&self.segment))).await?;
+        let mut members = packing
+            .bundles
+            .iter()
+            .flat_map(|bundle| bundle.members.iter().map(move |member| (bundle, member)));
+        Ok(members.find(|(_, member)| member.name == file_name(&file.path)))
+    }
+
+    /// A file is staged, then in both places, and then only settled, until a bundle takes it.
+    async fn places(&self, file: &DataFile) -> Result<Vec<Place>> {
+        let sealed_by = &self.manifest.sealed_by;
+        if sealed_by.is_empty() {
+            return Ok(vec![staged_key(&self.segment, file).into()]);
+        }
+        if let Some((bundle, member)) = self.bundle_of(file).await? {
+            return Ok(places_of(batch_of(&self.segment), bundle, Some(member.offset)));
+        }
+        Ok([self.settled_key(file), staged_key(sealed_by, file), self.settled_key(file)]
+            .map(Place::from)
+            .into())
+    }
+
+    async fn remote<'f>(&self, file: &'f DataFile) -> Result<RemoteFile<'f>>
+    where
+        'a: 'f,
+    {
+        RemoteFile::open(&self.archive.store, self.places(file).await?, file).await
     }
 
     fn files(&self) -> impl Iterator<Item = (u32, &DataFile, Month)> {
@@ -153,7 +207,7 @@ impl<'a> Stored<'a> {
         let columns = [&read[..], &[root.columns.len(), root.columns.len() + 1]].concat();
         let files = self.files().filter(|(_, file, month)| file.table == 0 && months(*month)).collect_vec();
         for (number, file, month) in files {
-            let (keys, mut places) = (self.keys_of(file), 0..);
+            let mut places = 0..;
             let visit_all = |batch| {
                 let FamilyRows { rows, families } = batch::decode(&table, &batch)?;
                 let rows = if read == positions { rows } else { rows.picked(&order) };
@@ -162,8 +216,7 @@ impl<'a> Stored<'a> {
                 }
                 Ok(())
             };
-            let remote = RemoteFile::open(&self.archive.store, &keys, file).await?;
-            remote.read(Part::Columns(columns.clone()), visit_all).await?;
+            self.remote(file).await?.read(Part::Columns(columns.clone()), visit_all).await?;
         }
         Ok(())
     }
@@ -179,10 +232,9 @@ impl<'a> Stored<'a> {
         let files =
             self.files().filter_map(|(_, file, month)| Some((file.clone(), by_month.get(&month)?.clone())));
         let read = |(file, ranges): (DataFile, _)| async move {
-            let (keys, table) =
-                (self.keys_of(&file), tables.get(file.table as usize).context("a known table")?);
+            let table = tables.get(file.table as usize).context("a known table")?;
             let mut batches = Vec::new();
-            let remote = RemoteFile::open(&self.archive.store, &keys, &file).await?;
+            let remote = self.remote(&file).await?;
             let keep = |batch| batch::decode(table, &batch).map(|rows| batches.push(rows));
             remote.read(Part::Rows(table.columns.len(), ranges), keep).await?;
             anyhow::Ok((file.table as usize, batches))

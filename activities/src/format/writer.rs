@@ -12,7 +12,7 @@ use parquet::file::properties::WriterProperties;
 
 use super::batch::{self, FamilyRows};
 use super::names::Month;
-use super::reader::{checksum, rows_a_batch};
+use super::reader::{block_sums, checksum, rows_a_batch};
 use crate::rows::{Digest, Row};
 
 /// Past this, the fullest file's rows become a row group.
@@ -119,9 +119,9 @@ impl OpenFile {
         let writer = self.write_row_group(tables)?;
         writer.finish()?;
         let contents = writer.inner().try_clone()?;
-        let (checksum, bytes) = checksum(&contents)?;
-        let file =
-            DataFile { rows: self.digest.rows, digest: self.digest.hex(), checksum, bytes, ..self.file };
+        let ((checksum, bytes), block_sums) = (checksum(&contents)?, block_sums(&contents)?);
+        let (rows, digest) = (self.digest.rows, self.digest.hex());
+        let file = DataFile { rows, digest, checksum, bytes, block_sums, ..self.file };
         Ok(Written { file, contents })
     }
 }

@@ -121,8 +121,8 @@ impl IndexFile {
             Ok(())
         };
         if (self.least..=self.most).contains(&term) {
-            let keys = [self.file.path.clone()];
-            let remote = RemoteFile::open(&archive.store, &keys, &self.file).await?;
+            let places = vec![self.file.path.clone().into()];
+            let remote = RemoteFile::open(&archive.store, places, &self.file).await?;
             remote.read(Part::Rows(0, vec![term - term.rem_euclid(BLOCK)..=term]), keep).await?;
         }
         Ok(found)

@@ -7,7 +7,7 @@ use tokio::task::spawn_blocking;
 use super::file::{self, Entry, IndexFile};
 use super::{Index, term_of_cells};
 use crate::fault::is_damage;
-use crate::format::{Archive, ManifestName, Root, Stored, segment_id, sequence_of};
+use crate::format::{Archive, ManifestName, Root, Stored, segment_id, sequence_of, staged_key};
 use crate::job::Job;
 use crate::steps::Site;
 
@@ -129,7 +129,7 @@ impl Index {
         let published = async {
             archive.stage_as_named(&staging, &new.file, &contents).await?;
             archive.fetch_staged(&staging, &new.file).await?;
-            archive.publish(&staging, &new.file).await
+            archive.copy_intact(&staged_key(&staging, &new.file), &new.file.path, &new.file).await
         };
         let published = published.await;
         archive.clear_staging(&staging).await?;

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::open_source;
-use crate::fault::is_damage;
+use crate::format::packing::{member_path, places_of};
 use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, check_rows};
 use crate::job::Job;
 use crate::{classify, index};
@@ -40,6 +40,7 @@ pub async fn audit(job: &Job, full: bool) -> Result<Audit> {
     let mut unsettled = archive.staged_segments().await?;
     let audit = Audit { store: archive.store.location(), full, ..Audit::default() };
     let mut auditor = Auditor { job, archive, audit, published, shelved: BTreeMap::new() };
+    auditor.open_bundles().await?;
     // Not read ahead: a request that nobody polls could keep a database's one connection.
     for names in archive.live_manifests().await?.chunks(MANIFESTS_AT_ONCE) {
         for stored in join_all(names.iter().map(|name| Stored::open(archive, name))).await {
@@ -75,6 +76,7 @@ pub async fn audit(job: &Job, full: bool) -> Result<Audit> {
     {
         audit.problems.push(as_problem(gone)?);
     }
+    audit.problems = audit.problems.into_iter().unique().collect();
     Ok(audit)
 }
 
@@ -98,6 +100,35 @@ struct Auditor<'a> {
 }
 
 impl Auditor<'_> {
+    /// Checks each bundle, and then lets its members stand for it.
+    async fn open_bundles(&mut self) -> Result<()> {
+        let (archive, loose) = (self.archive, self.archive.loose_batches().await?);
+        for batch in archive.packed_batches().await? {
+            let packing = match archive.packing(batch).await {
+                Err(error) => {
+                    self.audit.problems.push(as_problem(error)?);
+                    continue;
+                }
+                Ok(packing) => packing,
+            };
+            // Until it has been packed anew, it may have files that a restore has superseded.
+            let is_settled = !loose.contains_key(&batch);
+            packing.removes.iter().filter(|_| !is_settled).for_each(|path| _ = self.published.remove(path));
+            for bundle in &packing.bundles {
+                let file = bundle.file();
+                if (self.published.remove(&file.path) != Some(file.bytes) || self.audit.full)
+                    && let Err(error) = archive.fetch(&places_of(batch, bundle, None), file).await
+                {
+                    self.audit.problems.push(as_problem(error)?);
+                }
+                (self.audit.files, self.audit.bytes) = (self.audit.files + 1, self.audit.bytes + file.bytes);
+                let members = bundle.members.iter().filter(|_| is_settled);
+                self.published.extend(members.map(|member| (member_path(bundle, member), member.bytes)));
+            }
+        }
+        Ok(())
+    }
+
     async fn add(&mut self, stored: &Stored<'_>, is_settling: bool) -> Result<()> {
         let Manifest { files, removes, .. } = &stored.manifest;
         let (tables, mut to_read) = (&stored.tree().tables, files.clone());
@@ -113,23 +144,16 @@ impl Auditor<'_> {
             to_read.retain(|file| self.published.remove(&file.path) != Some(file.bytes) || self.audit.full);
         }
         let check = |file: DataFile| async move {
-            let contents = match stored.fetch(&file).await {
-                // Sealed, and about to be published.
-                Err(error) if is_damage(&error) => {
-                    stored.archive.fetch_staged(&stored.manifest.sealed_by, &file).await.or(Err(error))
-                }
-                contents => contents,
-            };
-            let checked = async { check_rows(contents?, &file, tables).await };
+            let checked = async { check_rows(stored.fetch(&file).await?, &file, tables).await };
             checked.await.err().map(as_problem).transpose()
         };
         let problems: Vec<_> = stream::iter(to_read).map(check).buffered(FILES_AT_ONCE).try_collect().await?;
         let audit = &mut self.audit;
-        audit.problems.extend(problems.into_iter().flatten().dedup());
+        audit.problems.extend(problems.into_iter().flatten());
         for file in files {
             audit.rows += file.rows;
             add_counts(&mut audit.tables, [(tables[file.table as usize].label.clone(), file.rows)]);
-            if !stored.is_shelved() {
+            if !stored.is_shelved() && !stored.manifest.is_bundled {
                 (audit.files, audit.bytes) = (audit.files + 1, audit.bytes + file.bytes);
             }
         }

@@ -63,11 +63,13 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
         let mut packer = packing.await??;
         let is_full = bytes >= input.row_bytes || rows >= MOST_ROWS || packer.files() >= MOST_FILES;
         packing = spawn_blocking(move || packer.pack(chunk).map(|()| packer));
-        if reader.cursor.is_done() || is_full || started.elapsed() > LONGEST {
+        let has_lasted = started.elapsed() > LONGEST || failpoint::skips("copy.further");
+        if reader.cursor.is_done() || is_full || has_lasted {
             break;
         }
     }
     let packer = packing.await??;
+    let is_alone = range.after.is_none() && reader.cursor.is_done();
     let copied =
         Copied { segment: None, through: reader.cursor.range.after, stayed: reader.stayed, rows: leaving };
     if packer.files() == 0 {
@@ -77,6 +79,8 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
         format_version: FORMAT_VERSION,
         job: attempt.job.name.clone(),
         collection: attempt.job.collection()?,
+        is_bundled: packer.scatter.is_wide() && !is_alone
+            || site.archive.shelf.is_none() && failpoint::skips("copy.plain"),
         copied_as_of: attempt.job.copied_as_of(attempt.as_of()?),
         filed_by: attempt.job.age.as_ref().map(|age| age.column.clone()).unwrap_or_default(),
         condition: target.selection.matches.replace("\n)", ")"),

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use drumlin_proto::{Action, Discovery, Tally};
 
+use super::bundling::bundle_all;
 use super::identity::identity;
 use super::{Attempt, into};
 use crate::{failpoint, index};
@@ -47,6 +48,7 @@ pub async fn release(attempt: &Attempt<'_>) -> Result<Tally> {
         return into::release(attempt, site).await;
     }
     let recovered = site.recover().await?;
+    bundle_all(&site.archive).await?;
     index::update(&mut site).await?;
     attempt.lease(&site.ledger, []).give_up(&mut site.db).await?;
     Ok(recovered)

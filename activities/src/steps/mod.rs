@@ -1,6 +1,7 @@
 //! The steps of a run, and the commands that need no run.
 
 pub mod audit;
+pub mod bundling;
 pub mod choice;
 mod chunks;
 pub mod conditions;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use drumlin_proto::{Key, KeyRange, Page, Slice};
 use itertools::Itertools;
 
+use super::bundling::Scatter;
 use super::copy::Chunk;
 use crate::family::{Families, Family};
 use crate::format::{FileSet, Written};
@@ -21,6 +22,7 @@ pub(super) struct Packer {
     files: FileSet,
     /// A shelf has no folders, and takes one file for each table.
     by_month: bool,
+    pub scatter: Scatter,
     pages: Vec<Page>,
     families: u64,
     /// The page being filled: for each of its files, the slice and its hashes.
@@ -34,6 +36,7 @@ impl Packer {
             by_month,
             files: FileSet::new(target.tree.tables.clone()),
             target,
+            scatter: Scatter::default(),
             pages: Vec::new(),
             families: 0,
             open: Vec::new(),
@@ -79,6 +82,7 @@ impl Packer {
         let selection = &self.target.selection;
         let month =
             if self.by_month { selection.month_of(families.row(&members[0])) } else { selection.run_month };
+        self.scatter.note(month);
         for member in members {
             let file = self.files.file_for(member.table, month);
             let row = self.target.shapes[member.table].archived(families.row(member));

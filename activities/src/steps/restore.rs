@@ -15,7 +15,9 @@ use super::reinsert::Destination;
 use super::{Attempt, into};
 use crate::failpoint;
 use crate::fault::{Setback, setback};
-use crate::format::{Batch, Batches, FILES_AT_ONCE, ManifestName, Stored, add_to_slices, check_rows};
+use crate::format::{
+    Batch, Batches, FILES_AT_ONCE, ManifestName, Stored, add_to_slices, check_rows, restoring_key,
+};
 use crate::sql::Db;
 
 /// Opens a ledger segment for the newest archived segment before `before` that has any of the chosen rows.
@@ -33,6 +35,9 @@ pub async fn claim(attempt: &Attempt<'_>, before: &str) -> Result<Claim> {
             let (store, run) = (site.archive.store.address.clone(), attempt.run.id.clone());
             let head = SegmentHead { store, restores: name.to_string(), run };
             let (id, sequence) = site.ledger.open(&mut site.db, &head).await?;
+            if site.archive.shelf.is_some() && !attempt.copies() {
+                site.archive.store.write(&restoring_key(&id, &name.segment), b"{}").await?;
+            }
             return Ok(Claim {
                 segment: Some(Segment { id, sequence, restores: head.restores, ..Segment::default() }),
                 origin: name.segment,

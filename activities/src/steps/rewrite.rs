@@ -3,10 +3,9 @@
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{DataFile, FamilyRange, FaultKind, Table};
+use drumlin_proto::{DataFile, FamilyRange, Table};
 
-use crate::fault::is_damage;
-use crate::format::{Archive, FileReader, FileSet, check_rows};
+use crate::format::{Archive, FileReader, FileSet, check_rows, staged_key};
 
 /// Stages the rows marked in `kept` as a new file, and verifies it as the first was.
 pub(super) async fn rewrite(
@@ -32,11 +31,8 @@ pub(super) async fn rewrite(
     };
     let written = tokio::task::spawn_blocking(filter).await??;
     let new = archive.stage(segment, written).await?.pop().context("one file was written")?;
-    match archive.fetch_staged(segment, &new).await {
-        // The first file is still there, so this one can be made again.
-        Err(error) if is_damage(&error) => Err(FaultKind::Transient.because(error.to_string()).into()),
-        contents => check_rows(contents?, &new, tables).await.map(|()| new),
-    }
+    check_rows(archive.read_back(&staged_key(segment, &new), &new).await?, &new, tables).await?;
+    Ok(new)
 }
 
 /// The families of the rows marked in `marked`.

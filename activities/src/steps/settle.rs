@@ -8,11 +8,13 @@ use drumlin_proto::{ChunkEntry, DataFile, Manifest, Outcome, Segment, Tally, add
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
+use super::bundling::bundle_earlier;
 use super::identity::{check_owner, needs_approval};
 use super::rewrite::{families_at, rewrite};
 use super::{Attempt, Site, into};
 use crate::fault::is_damage;
-use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, places};
+use crate::format::packing::loose_key;
+use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, places, staged_key};
 use crate::ledger::{Head, Pending};
 use crate::{failpoint, index, shelf};
 
@@ -194,23 +196,41 @@ pub async fn finish(
     name: &ManifestName,
     sealed: Option<Manifest>,
 ) -> Result<Outcome> {
-    let manifest = sealed.filter(|manifest| manifest.sealed_by == segment).unwrap_or_default();
-    if let Some(shelf) = &archive.shelf {
-        if manifest.sealed_by == segment {
-            shelf::publish(&**shelf, &Stored::new(archive, &name.segment, manifest.clone())?).await?;
+    let mut manifest = sealed.filter(|manifest| manifest.sealed_by == segment).unwrap_or_default();
+    if manifest.sealed_by == segment {
+        let stored = Stored::new(archive, &name.segment, manifest.clone())?;
+        match &archive.shelf {
+            Some(shelf) => shelf::publish(&**shelf, &stored).await?,
+            None => publish(&stored, name).await?,
         }
-    } else if !manifest.files.is_empty() && archive.manifest(&name.next()).await?.is_none() {
-        let own = manifest
-            .files
-            .into_iter()
-            .filter(|file| file.path.contains(&format!("/{segment}-")))
-            .collect::<Vec<_>>();
-        let publish = |file: DataFile| async move { archive.publish(segment, &file).await };
-        stream::iter(own).map(publish).buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
     }
     failpoint::hit("settle.published").await?;
+    if manifest.is_bundled && !std::mem::take(&mut manifest.removes).is_empty() {
+        // They go when their batch is packed anew.
+        archive.store.write(&loose_key(&name.segment, &name.to_string()), b"{}").await?;
+    }
     archive.remove_all(manifest.removes).await?;
     archive.clear_staging(segment).await?;
     failpoint::hit("settle.cleared").await?;
+    if manifest.is_bundled && name.generation == 0 {
+        bundle_earlier(archive, segment).await;
+    }
     Ok(manifest.outcome.unwrap_or_default())
+}
+
+/// Takes the files that the manifest's own segment staged out of staging, unless they are superseded already.
+async fn publish(stored: &Stored<'_>, name: &ManifestName) -> Result<()> {
+    let (archive, Manifest { files, sealed_by, is_bundled, .. }) = (stored.archive, &stored.manifest);
+    if files.is_empty() || archive.manifest(&name.next()).await?.is_some() {
+        return Ok(());
+    }
+    let own = files.iter().filter(|file| file.path.contains(&format!("/{sealed_by}-"))).cloned();
+    let publish = |file: DataFile| async move {
+        match archive.copy_intact(&staged_key(sealed_by, &file), &stored.settled_key(&file), &file).await {
+            // An earlier attempt has got further.
+            Err(error) if *is_bundled && is_damage(&error) => stored.fetch(&file).await.map(drop),
+            result => result,
+        }
+    };
+    stream::iter(Vec::from_iter(own)).map(publish).buffer_unordered(FILES_AT_ONCE).try_collect().await
 }

@@ -56,7 +56,8 @@ impl Backend for Folder {
     }
 
     async fn list(&self, folder: &str, after: &str) -> Result<BTreeMap<String, u64>> {
-        let (with_partials, folder) = (folder.contains("/staging/"), self.root.join(folder));
+        let (with_partials, folder) =
+            (folder.contains("/staging/") || folder.contains("/loose/"), self.root.join(folder));
         let after = after.to_owned();
         let list = move || {
             let mut keys = BTreeMap::new();

@@ -137,7 +137,8 @@ fn check_families(copies: &Copies, expected: Expected, findings: &mut Findings) 
 }
 
 fn check_tidiness(Workload { project, database, .. }: &Workload, findings: &mut Findings) -> Result<()> {
-    for file in project.archive()?.files("_drumlin/staging") {
+    let archive = project.archive()?;
+    for file in ["_drumlin/staging", "_drumlin/loose"].iter().flat_map(|folder| archive.files(folder)) {
         findings.add(Damage::Stray, file.display().to_string());
     }
     let Verification { problems, tables, .. } = project.drumlin("verify JOB --full").output()?.json()?;

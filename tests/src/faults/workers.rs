@@ -31,6 +31,7 @@ const STEP_POINTS: &[&str] = &[
     "settle.done",
 ];
 const RESTORE_POINTS: &[&str] = &["restore.chunk", "restore.committed", "restore.done"];
+const BUNDLE_POINTS: &[&str] = &["bundle.staged", "bundle.sealed", "bundle.published"];
 /// Between one lot of rows and the next, in tables or documents.
 const SHELF_POINTS: &[&str] = &["shelf.put"];
 /// Each with the percentage of its hits that fail. The first is before a call, the others after it took effect.
@@ -60,7 +61,8 @@ impl Worker {
     /// It fails now and then at every failpoint, and dies or freezes once at one of them.
     pub fn start(project: &Project, scope: Scope, rng: &mut Rng) -> Result<Self> {
         let steps = STEP_POINTS.iter().chain(RESTORE_POINTS.iter().filter(|_| scope.restores));
-        let steps = steps.chain(SHELF_POINTS.iter().filter(|_| scope.destination != Destination::Store));
+        let steps =
+            steps.chain(if scope.destination == Destination::Store { BUNDLE_POINTS } else { SHELF_POINTS });
         let errors = steps.map(|name| (*name, STEP_ERROR_PERCENT)).chain(STORE_POINTS.to_vec());
         let errors: Vec<_> = errors.collect();
         let mut points: Vec<_> =
@@ -71,6 +73,8 @@ impl Worker {
             "store.given={SPOILED_PERCENT}%{}",
             if rng.bool() { "corrupt" } else { "truncate" }
         ));
+        // Half of the segments are published in bundles, as those of random keys are.
+        points.push("copy.plain=50%skip".to_owned());
         let command = project.drumlin("worker").env("DRUMLIN_FAILPOINT_SEED", rng.u64(..).to_string());
         let process = command.failpoints(points.join(";")).spawn()?;
         Ok(Self { process, counted: 0, thaws: None, is_doomed: false })

@@ -150,7 +150,12 @@ fn archive_tables_beside_the_source_feed_a_second_job() -> Result<()> {
     assert_eq!((moved_on.rows, database.count("items_archive")?), (8, 6));
     assert_eq!(project.drumlin("verify JOB --full").exits(0)?.json::<Value>()?["moved_on"], 8);
     project.drumlin(&format!("restore {second} --all --yes")).report()?;
-    assert_eq!(project.drumlin("restore JOB --all --yes").report()?.rows, 20);
+    let gate = project.gate("restore.done");
+    let restore = gate.hold(project.drumlin("restore JOB --all --yes"))?;
+    // These are in the source again.
+    assert_eq!(project.drumlin(&format!("run {second} --yes")).report()?.rows, 0);
+    gate.open()?;
+    assert_eq!(restore.wait()?.report()?.rows, 20);
     assert_eq!((database.count("items")?, database.count("items_archive")?), (10, 0));
 
     project.append(

@@ -31,6 +31,7 @@ mod backfill_crashes;
 mod backfill_fetch;
 mod backfill_rejects;
 mod backfill_set;
+mod bundles;
 mod catalog;
 mod checker;
 mod control;

@@ -32,7 +32,6 @@ impl JobTable {
                 class: read(&self.storage_class, storage_class)?,
             },
             is_drained: false,
-            drains_another: false,
             connections: connections.values().map(|defined| defined.connection.clone()).collect(),
         })
     }

@@ -157,7 +157,6 @@ impl JobFile {
         let mut jobs = jobs.collect::<Result<Vec<_>, _>>()?;
         for at in 0..jobs.len() {
             jobs[at].policy.archiving.is_drained = jobs.iter().any(|other| other.drains(&jobs[at]));
-            jobs[at].policy.archiving.drains_another = jobs.iter().any(|other| jobs[at].drains(other));
         }
         Ok(Self { name: document.name.unwrap_or_else(|| path.display().to_string()), jobs })
     }

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use tokio::sync::Mutex;
 
 use super::{JOB, Lot, OBJECTS, RECORD, SEGMENT, Shelf, empty_lot, families_in};
-use crate::format::{DELETING, STAGING, Stored};
+use crate::format::{DELETING, STAGING, Stored, restoring_key, segment_id};
 use crate::rows::Rows;
 use crate::sql::{Budget, Db, Dialect, Insert, Source, Transaction};
 use crate::value::{Typed, from_typed, whole};
@@ -25,15 +25,19 @@ pub fn archive_name(label: &str) -> String {
 }
 
 pub fn is_archive_table(table: &Table) -> bool {
-    table.column(SEGMENT).is_some()
+    [JOB, SEGMENT, RECORD, ROW].iter().all(|name| table.column(name).is_some())
 }
 
-/// True of the rows of an archive table whose own job will not write them again.
-pub fn is_settled(dialect: &'static dyn Dialect, alias: &str) -> String {
+/// True of the rows of an archive table that their own job is neither writing nor restoring.
+pub fn is_settled(dialect: &'static dyn Dialect, table: &Table, alias: &str) -> String {
     let [job, segment] = [JOB, SEGMENT].map(|column| dialect.reference(alias, column));
+    let objects = dialect.qualified(&TableName::new(&table.name().schema, OBJECTS));
+    let origin_at = restoring_key(&segment_id(0), "").len() + 1;
     format!(
-        "NOT EXISTS (SELECT 1 FROM {OBJECTS} WHERE {OBJECTS}.job = {job} \
-         AND {OBJECTS}.path = concat('{STAGING}', {segment}, '/{DELETING}'))"
+        "NOT EXISTS (SELECT 1 FROM {objects} WHERE {OBJECTS}.job = {job} \
+         AND {OBJECTS}.path = concat('{STAGING}', {segment}, '/{DELETING}')) \
+         AND {segment} NOT IN (SELECT substr(path, {origin_at}) FROM {objects} WHERE path LIKE '{}')",
+        restoring_key("%", "%")
     )
 }
 
