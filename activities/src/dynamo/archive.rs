@@ -5,15 +5,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use drumlin_proto::{DataFile, FaultKind, Manifest, Outcome, SourceIdentity, Sweep, Tuning, add_counts};
+use drumlin_proto::{
+    Action, Counts, DataFile, FaultKind, Manifest, SourceIdentity, Sweep, Tuning, add_counts,
+};
 use itertools::Itertools;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::expression::Expression;
 use super::item::{Item, are_same};
-use super::journal::{self, Items, Journal};
+use super::journal::{self, Journal};
 use super::layout;
+use super::placed::Items;
 use super::scan::{Seen, lock};
 use super::selection::Verdict;
 use super::session::{Page, Scan, Session};
@@ -36,6 +39,8 @@ const SEGMENT_TIME: Duration = Duration::from_secs(300);
 /// A page is of one partition. Short ones spread each chunk's deletes over many.
 const PAGE_ITEMS: u32 = 500;
 const CHANGED: &str = "changed between copy and delete";
+const GONE: &str = "deleted by another writer, and so not archived";
+const UNGUARDED: &str = "an item changed without its `version_attribute`, or though the job says `immutable`";
 const EXPIRED: &str = "its TTL has passed, so DynamoDB would delete it; turn TTL off to restore it";
 const CONFLICT: &str = "conflict: a live item has the same key";
 
@@ -67,6 +72,16 @@ pub async fn adopt_source(job: &Job) -> Result<SourceIdentity> {
     job.archive().await?.bind(&identity(&session), true).await
 }
 
+/// The attributes that must be unchanged for an item to be deleted.
+pub fn guards(session: &Session<'_>) -> Vec<String> {
+    session.attributes(&Vec::from_iter(session.job.policy.dynamo.version_attribute.as_deref()))
+}
+
+/// The most items a second: each is read again, and deleted.
+pub fn pace(session: &Session<'_>) -> f64 {
+    session.items_a_second().min(session.reads.cap)
+}
+
 fn number(name: &ManifestName) -> u64 {
     sequence_of(&name.segment).unwrap_or_default()
 }
@@ -86,7 +101,7 @@ pub async fn archive(step: &Step<'_>) -> Result<()> {
         return Err(needs_approval(session.job, &cause).into());
     }
     claim(session, archive).await?;
-    journal::recover(session, archive).await?;
+    journal::recover(session, archive, Action::Archive).await?;
     let recovered = count_sealed(step, archive).await?;
     session.rows_left.store(session.rows_left.load(Relaxed).saturating_sub(recovered), Relaxed);
 
@@ -98,7 +113,7 @@ pub async fn archive(step: &Step<'_>) -> Result<()> {
         let moved = verify_and_delete(session, archive, &segment, files, copied).await;
         Journal::open(session, archive, segment, None).await?.settle().await?;
         count_sealed(step, archive).await?;
-        moved?;
+        add_counts(&mut lock(&ahead).tally.get_or_insert_default().stayed, moved?);
     }
     let (ahead, mut sweep) = (lock(&ahead), lock(&step.sweep));
     add_counts(
@@ -131,7 +146,7 @@ async fn copy(session: &Session<'_>, ahead: &Mutex<Sweep>) -> Result<(FileSet, M
     let (selection, manifest, began) = (&session.selection, journal::manifest(session), Instant::now());
     let (table, version) =
         (&layout::tree(session).tables[0], session.job.policy.dynamo.version_attribute.as_ref());
-    let most_items = (session.writes.cap * SEGMENT_TIME.as_secs_f64()).min(SEGMENT_ITEMS) as u64;
+    let most_items = (pace(session) * SEGMENT_TIME.as_secs_f64()).min(SEGMENT_ITEMS) as u64;
     // With its items and bytes.
     let segment = Mutex::new((FileSet::new(vec![table.clone()]), 0, 0));
     let keep = |page: Page| {
@@ -179,7 +194,7 @@ async fn verify_and_delete(
     segment: &str,
     files: FileSet,
     copied: Manifest,
-) -> Result<()> {
+) -> Result<Counts> {
     let written = tokio::task::spawn_blocking(|| files.finish()).await??;
     let copied = Manifest { files: archive.stage(segment, written).await?, ..copied };
     failpoint::hit("copy.done").await?;
@@ -205,6 +220,18 @@ async fn verify_and_delete(
     journal.run(items, |item| delete_unchanged(session, &copied.guards, item)).await
 }
 
+/// Unless the table still has the item just as it was copied.
+pub fn why_it_stays(session: &Session<'_>, copy: &Item, live: Option<&Item>) -> Option<&'static str> {
+    let Some(live) = live else { return Some(GONE) };
+    if are_same(Some(copy), Some(live)) {
+        return None;
+    }
+    if guards(session).iter().all(|name| copy.get(name) == live.get(name)) {
+        session.failure.get_or_init(|| format!("{UNGUARDED}; it was not deleted"));
+    }
+    Some(CHANGED)
+}
+
 /// Deletes an item that has been read back from the archive, if its `guards` are the same. Else says why not.
 pub async fn delete_unchanged(
     session: &Session<'_>,
@@ -220,15 +247,12 @@ pub async fn delete_unchanged(
             } else {
                 "it could not be put back, and the archive has it as it was before"
             };
-            let cause = "an item changed without its `version_attribute`, or though the job says `immutable`";
-            session.failure.get_or_init(|| format!("{cause}; {fate}"));
+            session.failure.get_or_init(|| format!("{UNGUARDED}; {fate}"));
             Ok(is_back.then(|| CHANGED.to_owned()))
         }
         Written::Done(_) | Written::Refused { is_in_doubt: true, .. } => Ok(None),
         Written::Refused { found: Some(_), .. } => Ok(Some(CHANGED.to_owned())),
-        Written::Refused { found: None, .. } => {
-            Ok(Some("deleted by another writer, and so not archived".to_owned()))
-        }
+        Written::Refused { found: None, .. } => Ok(Some(GONE.to_owned())),
     }
 }
 
@@ -236,13 +260,8 @@ pub async fn delete_unchanged(
 pub async fn restore(step: &Step<'_>) -> Result<()> {
     let (session, archive) = (&step.session, &step.session.job.archive().await?);
     claim(session, archive).await?;
-    let count = |outcome: Outcome, is_whole: bool| {
-        let mut tally = outcome.tally.unwrap_or_default();
-        // Otherwise the next try counts whatever stays.
-        tally.stayed.retain(|_, _| is_whole);
-        lock(&step.sweep).tally.get_or_insert_default().add(tally);
-    };
-    journal::recover(session, archive).await?.into_iter().for_each(|outcome| count(outcome, false));
+    let count = |tally| lock(&step.sweep).tally.get_or_insert_default().add(tally);
+    count(journal::recover(session, archive, Action::Restore).await?);
 
     let choice = Choice::new(session.job, &step.attempt.run.scope.clone().unwrap_or_default())?;
     let mut names = choice.segments(archive).await?;
@@ -270,7 +289,10 @@ pub async fn restore(step: &Step<'_>) -> Result<()> {
             })
         };
         let moved = journal.run(items, put).await;
-        count(journal.settle().await?, moved.is_ok());
+        let mut tally = journal.settle().await?.tally.unwrap_or_default();
+        // Otherwise the next try counts whatever stays.
+        tally.stayed.retain(|_, _| moved.is_ok());
+        count(tally);
         moved?;
         lock(&step.sweep).restored_from = name.segment;
         return Ok(());

@@ -4,25 +4,22 @@
 //! whoever settles the segment shuts that attempt out by making its next note first.
 
 use std::collections::HashSet;
-use std::fs::File;
 
 use anyhow::{Context, Result};
 use drumlin_proto::{
-    ChunkEntry, ChunkNote, Counts, DataFile, FaultKind, Manifest, Outcome, Slice, add_counts,
+    Action, ChunkEntry, ChunkNote, Counts, DataFile, FaultKind, Manifest, Outcome, Slice, Tally, add_counts,
 };
-use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::item::Item;
+use super::fence::{Guarded, LEASE};
+use super::item::{Item, are_same};
+use super::placed::{Items, Placed, slices};
 use super::scan::all_of;
 use super::session::{NoEffect, Session, Stopped};
 use super::{archive, layout};
 use crate::fault::Setback;
-use crate::format::{
-    Archive, Batches, FILES_AT_ONCE, FORMAT_VERSION, ManifestName, add_to_slices, check_rows, places,
-    sequence_of,
-};
+use crate::format::{Archive, FORMAT_VERSION, ManifestName, Stored, places, sequence_of};
 use crate::steps::settle::{finish, seal};
 use crate::{classify, failpoint};
 
@@ -30,7 +27,7 @@ use crate::{classify, failpoint};
 const RESTORES: &str = "restores";
 /// A chunk is this many seconds of writes, which bounds the items that a crash leaves in doubt.
 const CHUNK_SECONDS: f64 = 2.0;
-const CHUNK_ITEMS: (u64, u64) = (8, 20_000);
+const CHUNK_UNITS: (u64, u64) = (8, 20_000);
 
 pub struct Journal<'a> {
     session: &'a Session<'a>,
@@ -40,66 +37,36 @@ pub struct Journal<'a> {
     restores: String,
 }
 
-/// An item, and its file and row.
-type Placed = ((u32, u64), Item);
-
 /// Which item an error is about.
 #[derive(Debug, thiserror::Error)]
 #[error("an item was not moved")]
 struct At((u32, u64));
 
-/// Reads the chosen items of a manifest's files, each of which it has first read back whole.
-pub struct Items {
-    batches: Batches,
-    left: std::ops::Range<u64>,
-}
-
-impl Items {
-    pub async fn open<F: Future<Output = Result<File>>>(
-        manifest: &Manifest,
-        chosen: Vec<bool>,
-        fetch: impl Fn(DataFile) -> F,
-    ) -> Result<Self> {
-        let (tables, fetch) = (&manifest.tree.as_ref().context("a manifest has a tree")?.tables, &fetch);
-        let verified = |file: DataFile| async move {
-            let contents = fetch(file.clone()).await?;
-            check_rows(contents.try_clone()?, &file, tables).await.map(|()| contents)
-        };
-        let contents =
-            stream::iter(manifest.files.clone()).map(verified).buffered(FILES_AT_ONCE).try_collect().await?;
-        Ok(Self {
-            batches: Batches::new(contents, &manifest.files, tables, chosen)?,
-            left: 0..manifest.families,
-        })
-    }
-
-    async fn next(&mut self, weight: u64) -> Result<Vec<Placed>> {
-        let batch = self.batches.next(self.left.clone(), weight).await?;
-        self.left.start = batch.families.end;
-        let rows = batch.origins[0].iter().zip(batch.rows[0].iter());
-        rows.map(|(origin, row)| Ok(((origin.file, origin.row), layout::item(row)?))).collect()
-    }
-}
-
-fn slices(places: impl Iterator<Item = (u32, u64)>) -> Vec<Slice> {
-    let mut slices = Vec::new();
-    places.sorted().for_each(|(file, row)| add_to_slices(&mut slices, file, row));
-    slices
-}
-
-/// Settles every segment that has anything staged. Returns what the restores among them moved.
-pub async fn recover(session: &Session<'_>, archive: &Archive) -> Result<Vec<Outcome>> {
-    let mut restored = Vec::new();
+/// Settles every segment that has anything staged. Returns the items that were moved by `action`.
+pub async fn recover(session: &Session<'_>, archive: &Archive, action: Action) -> Result<Tally> {
+    let mut moved = Tally::default();
     for segment in archive.staged_segments().await?.into_keys() {
+        // The index and the store's probe stage their files there.
         if sequence_of(&segment) == Some(0) {
             archive.clear_staging(&segment).await?;
             continue;
         }
         let restores = archive.noted(&segment, RESTORES).await?.unwrap_or_default();
         let journal = Journal { session, archive, segment, restores };
-        restored.extend(Some(journal.settle().await?).filter(|_| !journal.restores.is_empty()));
+        // A restore that died while it cleared its notes away would pass for an archive's segment.
+        if !journal.is_restore()
+            && let Some(name) = archive.sealed_by_restores().await?.get(&journal.segment)
+        {
+            finish(archive, &journal.segment, name, archive.manifest(name).await?).await?;
+            continue;
+        }
+        let tally = journal.settle().await?.tally.unwrap_or_default();
+        if journal.is_restore() == (action == Action::Restore) {
+            // The next try counts whatever stays.
+            moved.add(Tally { stayed: Counts::new(), ..tally });
+        }
     }
-    Ok(restored)
+    Ok(moved)
 }
 
 impl<'a> Journal<'a> {
@@ -124,58 +91,102 @@ impl<'a> Journal<'a> {
         ManifestName::sealed_by(&self.segment, &self.restores)
     }
 
-    /// Notes are cleared once the segment is sealed, so one that was made counts only if it is not sealed after that.
-    async fn is_sealed(&self) -> Result<bool> {
-        Ok(self.archive.intact_manifest(&self.name()).await?.is_some())
+    fn is_restore(&self) -> bool {
+        !self.restores.is_empty()
+    }
+
+    /// From now on, the session's writes stop once somebody has made this note, or has sealed the segment.
+    async fn guard(&self, note: Option<String>) {
+        let (archive, segment) = (self.archive.clone(), self.segment.clone());
+        self.session.fence.guard(Guarded { archive, segment, note, manifest: self.name() }).await;
     }
 
     /// Moves the items, a chunk at a time. `change` gives the reason if one stays.
+    /// Returns why others stayed without being claimed.
     pub async fn run<F: Future<Output = Result<Option<String>>>>(
         &self,
         mut items: Items,
         change: impl Fn(Item) -> F,
-    ) -> Result<()> {
-        let (session, change) = (self.session, &change);
-        let weight = ((session.writes.cap * CHUNK_SECONDS) as u64).clamp(CHUNK_ITEMS.0, CHUNK_ITEMS.1);
-        for number in 0.. {
-            let mut chunk = items.next(weight).await?;
-            if chunk.is_empty() {
-                break;
-            }
-            let claim = slices(chunk.iter().map(|(place, _)| *place));
-            if self.archive.note(&self.segment, &format!("{number}.claim"), &claim).await? != claim
-                || self.is_sealed().await?
-            {
-                return Err(Setback::Fenced.into());
-            }
-            failpoint::hit("dynamo.claimed").await?;
-            // In the order of the scan, they would heat one partition after another.
-            fastrand::shuffle(&mut chunk);
-            let apply = |(place, item): Placed| async move {
-                let result = session.counted(change(item)).await;
-                result.map(|reason| (place, reason)).context(At(place))
+    ) -> Result<Counts> {
+        let (mut number, mut stayed) = (0, Counts::new());
+        let mut next = self.next_chunk(&mut items, &mut stayed).await?;
+        while let Some(mut chunk) = next {
+            let moving = async {
+                while !chunk.is_empty() {
+                    // After a crash all that is claimed is deleted, so a claim must be within `max_rows`.
+                    let allowed = self.session.rows_allowed(chunk.len())?;
+                    self.move_chunk(number, chunk.drain(..allowed).collect(), &change).await?;
+                    number += 1;
+                }
+                anyhow::Ok(())
             };
-            let results = session.each(chunk, Some(session.width()), apply).await;
-            failpoint::hit("dynamo.moved").await?;
-            let (outcomes, errors): (Vec<_>, Vec<_>) = results.into_iter().partition_result();
-            let mut stayed = Counts::new();
-            add_counts(&mut stayed, outcomes.iter().filter_map(|(_, reason)| Some((reason.clone()?, 1))));
-            // After any other error, it is not known whether the item has moved.
-            let is_known = |error: &anyhow::Error| {
-                error.is::<Stopped>()
-                    || error.is::<NoEffect>()
-                    || matches!(classify(error).kind(), FaultKind::Blocked | FaultKind::Usage)
-            };
-            let unknown = errors.iter().filter(|error| self.restores.is_empty() && !is_known(error));
-            let unknown = unknown.filter_map(|error| Some(error.downcast_ref::<At>()?.0));
-            let moved = outcomes.iter().filter(|(_, reason)| reason.is_none()).map(|(place, _)| *place);
-            let entry =
-                ChunkEntry { moved: slices(moved.chain(unknown.clone())), stayed, ..ChunkEntry::default() };
-            let note = ChunkNote { entry: Some(entry), in_doubt: slices(unknown) };
-            self.archive.note(&self.segment, &format!("{number}.done"), &note).await?;
-            all_of(errors.into_iter().map(Err::<(), _>).collect())?;
+            let (moved, following) = tokio::join!(moving, self.next_chunk(&mut items, &mut stayed));
+            next = moved.and(following)?;
         }
-        Ok(())
+        Ok(stayed)
+    }
+
+    /// An item in doubt is kept in the archive, so one that has changed since the copy must not be claimed.
+    async fn next_chunk(&self, items: &mut Items, stayed: &mut Counts) -> Result<Option<Vec<Placed>>> {
+        let session = self.session;
+        let pace = if self.is_restore() { session.items_a_second() } else { archive::pace(session) };
+        let chunk = items.next(((pace * CHUNK_SECONDS) as u64).clamp(CHUNK_UNITS.0, CHUNK_UNITS.1)).await?;
+        if chunk.is_empty() || self.is_restore() {
+            return Ok(Some(chunk).filter(|chunk| !chunk.is_empty()));
+        }
+        let mut unchanged = Vec::new();
+        for (placed, live) in self.beside_live(chunk).await? {
+            match archive::why_it_stays(session, &placed.1, live.as_ref()) {
+                Some(reason) => add_counts(stayed, [(reason.to_owned(), 1)]),
+                None => unchanged.push(placed),
+            }
+        }
+        Ok(Some(unchanged))
+    }
+
+    /// Each item with the one that has its key in the table.
+    async fn beside_live(&self, chunk: Vec<Placed>) -> Result<Vec<(Placed, Option<Item>)>> {
+        let (session, table) = (self.session, &self.session.table);
+        let keys = chunk.iter().map(|(_, item)| table.key_of(item)).collect_vec();
+        let mut live = session.by_id(session.fetch_many(&keys, true).await?);
+        Ok(chunk.into_iter().zip(keys.iter().map(|key| live.remove(&table.id_of(key)))).collect())
+    }
+
+    async fn move_chunk<F: Future<Output = Result<Option<String>>>>(
+        &self,
+        number: u32,
+        mut chunk: Vec<Placed>,
+        change: &impl Fn(Item) -> F,
+    ) -> Result<()> {
+        let (session, done) = (self.session, format!("{number}.done"));
+        let claim = slices(chunk.iter().map(|(place, _)| *place));
+        if self.archive.note(&self.segment, &format!("{number}.claim"), &claim).await? != claim {
+            return Err(Setback::Fenced.into());
+        }
+        self.guard(Some(done.clone())).await;
+        failpoint::hit("dynamo.claimed").await?;
+        // In the order of the scan, they would heat one partition after another.
+        fastrand::shuffle(&mut chunk);
+        let apply = |(place, item): Placed| async move {
+            let result = session.counted(change(item)).await;
+            result.map(|reason| (place, reason)).context(At(place))
+        };
+        let results = session.each(chunk, Some(session.width()), apply).await;
+        failpoint::hit("dynamo.moved").await?;
+
+        let (outcomes, errors): (Vec<_>, Vec<_>) = results.into_iter().partition_result();
+        let mut stayed = Counts::new();
+        add_counts(&mut stayed, outcomes.iter().filter_map(|(_, reason)| Some((reason.clone()?, 1))));
+        let moved = slices(outcomes.iter().filter(|(_, reason)| reason.is_none()).map(|(place, _)| *place));
+        let unknown = errors.iter().filter(|error| !had_no_effect(error));
+        let note = ChunkNote {
+            entry: Some(ChunkEntry { moved, stayed, ..ChunkEntry::default() }),
+            in_doubt: slices(unknown.filter_map(|error| Some(error.downcast_ref::<At>()?.0))),
+        };
+        if self.archive.note(&self.segment, &done, &note).await? != note {
+            return Err(Setback::Fenced.into());
+        }
+        all_of(errors.into_iter().map(Err::<(), _>).collect()).map(drop)
     }
 
     /// Any number of attempts may do this at once, or stop at any line.
@@ -194,28 +205,24 @@ impl<'a> Journal<'a> {
     }
 
     async fn close_and_seal(&self) -> Result<Manifest> {
-        let (archive, segment, mut entries) = (self.archive, &self.segment, Vec::new());
+        let (archive, segment) = (self.archive, &self.segment);
+        let (mut entries, mut in_doubt) = (Vec::new(), Vec::new());
         for number in 0.. {
             let claim: Vec<Slice> = archive.note(segment, &format!("{number}.claim"), &Vec::new()).await?;
             if claim.is_empty() {
                 break;
             }
-            // In doubt, the archive keeps the items: those of an archive's chunk count as moved, and a restore's do not.
-            let moved = if self.restores.is_empty() { claim } else { Vec::new() };
-            let doubt = ChunkNote {
-                in_doubt: moved.clone(),
-                entry: Some(ChunkEntry { moved, ..ChunkEntry::default() }),
-            };
-            let ChunkNote { entry, in_doubt } =
-                archive.note(segment, &format!("{number}.done"), &doubt).await?;
-            let entry = entry.unwrap_or_default();
-            if !in_doubt.is_empty() {
-                (!self.is_sealed().await?).then_some(()).context(Setback::Fenced)?;
-                self.delete_again(&in_doubt).await?;
-            }
-            entries.push(entry);
+            let unknown = ChunkNote { entry: None, in_doubt: claim };
+            let note = archive.note(segment, &format!("{number}.done"), &unknown).await?;
+            entries.extend(note.entry);
+            in_doubt.extend(note.in_doubt);
         }
-        if !entries.is_empty() || !self.restores.is_empty() {
+        if !in_doubt.is_empty() {
+            // The attempt that has been shut out may not have noticed yet.
+            tokio::time::sleep(LEASE).await;
+            entries.push(ChunkEntry { moved: self.resolve(&in_doubt).await?, ..ChunkEntry::default() });
+        }
+        if !entries.is_empty() || self.is_restore() {
             return seal(archive, &self.name(), segment, &self.restores, &entries).await;
         }
         // It names nothing, and is there to stop an attempt that wakes later.
@@ -227,21 +234,49 @@ impl<'a> Journal<'a> {
         archive.seal(&self.name(), &empty).await
     }
 
-    async fn delete_again(&self, claim: &[Slice]) -> Result<()> {
-        let (session, manifest) = (self.session, self.archive.deleting(&self.segment).await?);
-        let fetch = |file: DataFile| async move { self.archive.fetch_staged(&self.segment, &file).await };
-        let mut items = Items::open(&manifest, vec![true; manifest.families as usize], fetch).await?;
-        let claimed: HashSet<_> = places(claim).collect();
-        loop {
-            let mut chunk = items.next(CHUNK_ITEMS.1).await?;
-            if chunk.is_empty() {
-                return Ok(());
+    /// Which of the items in doubt count as moved. An archive deletes them again, and keeps them all, since it
+    /// cannot tell its own delete from the application's. A restore gives up those that it finds in the table.
+    async fn resolve(&self, in_doubt: &[Slice]) -> Result<Vec<Slice>> {
+        let (session, archive) = (self.session, self.archive);
+        let stored = &match ManifestName::parse(&self.restores) {
+            Some(restored) => Stored::open(archive, &restored).await?,
+            None => Stored::new(archive, &self.segment, archive.deleting(&self.segment).await?)?,
+        };
+        let fetch = |file: DataFile| async move {
+            if self.is_restore() {
+                stored.fetch(&file).await
+            } else {
+                archive.fetch_staged(&self.segment, &file).await
             }
-            chunk.retain(|(place, _)| claimed.contains(place));
-            let delete = |(_, item): Placed| archive::delete_unchanged(session, &manifest.guards, item);
-            all_of(session.each(chunk, Some(session.width()), delete).await)?;
+        };
+        let Manifest { families, guards, .. } = &stored.manifest;
+        let mut items = Items::open(&stored.manifest, vec![true; *families as usize], fetch).await?;
+        let (in_doubt, mut moved) = (HashSet::<_>::from_iter(places(in_doubt)), Vec::new());
+        self.guard(None).await;
+        loop {
+            let mut chunk = items.next(CHUNK_UNITS.1).await?;
+            if chunk.is_empty() {
+                return Ok(slices(moved.into_iter()));
+            }
+            chunk.retain(|(place, _)| in_doubt.contains(place));
+            if self.is_restore() {
+                let pairs = self.beside_live(chunk).await?.into_iter();
+                let back = pairs.filter(|((_, item), live)| are_same(Some(item), live.as_ref()));
+                moved.extend(back.map(|((place, _), _)| place));
+            } else {
+                moved.extend(chunk.iter().map(|(place, _)| *place));
+                let delete = |(_, item): Placed| archive::delete_unchanged(session, guards, item);
+                all_of(session.each(chunk, Some(session.width()), delete).await)?;
+            }
         }
     }
+}
+
+/// After any other error, it is not known whether the item has moved.
+fn had_no_effect(error: &anyhow::Error) -> bool {
+    error.is::<Stopped>()
+        || error.is::<NoEffect>()
+        || matches!(classify(error).kind(), FaultKind::Blocked | FaultKind::Usage)
 }
 
 /// Of a segment that has no files yet.
@@ -251,7 +286,7 @@ pub fn manifest(session: &Session<'_>) -> Manifest {
         job: session.job.name.clone(),
         source: Some(archive::identity(session)),
         tree: Some(layout::tree(session)),
-        guards: session.attributes(&Vec::from_iter(session.job.policy.dynamo.version_attribute.as_deref())),
+        guards: archive::guards(session),
         ..Manifest::default()
     }
 }

@@ -5,11 +5,13 @@
 mod archive;
 mod client;
 mod expression;
+mod fence;
 mod item;
 mod journal;
 mod keys;
 mod layout;
 mod meter;
+mod placed;
 mod plan;
 mod price;
 mod purge;

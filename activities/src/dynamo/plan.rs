@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use aws_sdk_dynamodb::types::{MultiRegionConsistency, TableClass};
 use drumlin_proto::{Action, FaultKind, Phase, Scope, Tuning};
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -151,9 +152,12 @@ impl DynamoPlan {
             reads = scanned.map_or(reads, |(_, index)| {
                 contents.items * index.share * index.entry_bytes / READ_BYTES / 2.0
             });
-        } else if action == Action::Archive || options.strategy == Strategy::Ttl {
-            // The one reads consistently, and the other looks for surprises first.
-            reads *= if action == Action::Archive { 2.0 } else { 3.0 };
+        } else if action == Action::Archive {
+            // It scans consistently, and reads each item again before its delete.
+            reads = 2.0 * reads + rows * (contents.item_bytes / READ_BYTES).ceil();
+        } else if options.strategy == Strategy::Ttl {
+            // It looks for surprises first.
+            reads *= 3.0;
         }
         self.estimated_rows = rows.round() as u64;
         self.estimated_dollars = sample.dollars + options.prices.of(reads, writes, self.is_on_demand);
@@ -219,6 +223,11 @@ pub(super) async fn check(session: &Session<'_>, action: Action) -> Result<Findi
             "{} is a global table, where no condition sees a write that another region has just taken",
             table.name
         ));
+    }
+    if let Some(name) =
+        options.version_attribute.as_ref().filter(|name| table.key_names().contains(&name.as_str()))
+    {
+        refusals.push(format!("`{name}` is in the table's key, so no write changes it; name another `version_attribute`, or say `immutable = true`"));
     }
     if let Some(name) = &options.keys_from_index {
         match (table.indexes().find(|index| index.name == name), session.selection.age_name()) {

@@ -79,9 +79,7 @@ async fn delete_listed(step: &Step<'_>, files: KeyFiles<'_>) -> Result<()> {
         };
         let (keys, offset) = files.read(mark.segment, mark.offset, at_once)?;
         let is_last = keys.len() < at_once;
-        let batches = keys.chunks(100).map(<[Item]>::to_vec).collect();
-        let fetch = |keys: Vec<Item>| async move { session.fetch(&session.table.name, &keys, false).await };
-        let items = all_of(session.each(batches, None, fetch).await)?.concat();
+        let items = session.fetch_many(&keys, false).await?;
         let seen = delete_old(session, items, Some(session.width())).await?;
         turn_page(
             &mut lock(&step.sweep),

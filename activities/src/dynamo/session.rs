@@ -8,18 +8,20 @@ use anyhow::Result;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::{ConsumedCapacity, KeysAndAttributes, ReturnConsumedCapacity};
-use drumlin_proto::{FaultKind, Tuning};
+use drumlin_proto::{Fault, FaultKind, Tuning};
 use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::client::{self, ApiError, TRIES, back_off, is_throttling, is_unanswered};
 use super::expression::Expression;
+use super::fence::Fence;
 use super::item::Item;
 use super::meter::Meter;
+use super::scan::all_of;
 use super::selection::Selection;
 use super::table::Table;
 use super::vigil::Vigil;
-use crate::fault::Setback;
+use crate::fault::{Setback, classify};
 use crate::job::Job;
 
 const KEYS_A_BATCH: usize = 100;
@@ -47,6 +49,7 @@ pub struct Session<'a> {
     pub(super) items: Option<Meter>,
     pub is_stopping: Box<dyn Fn() -> bool + Send + Sync + 'a>,
     pub vigil: Vigil,
+    pub fence: Fence,
     pub dollars_left: f64,
     pub rows_left: AtomicU64,
     pub is_at_cap: AtomicBool,
@@ -99,6 +102,14 @@ pub(super) fn units<'c>(consumed: impl IntoIterator<Item = &'c ConsumedCapacity>
     consumed.into_iter().filter_map(ConsumedCapacity::capacity_units).sum()
 }
 
+fn given_up(fault: Fault, is_in_doubt: bool) -> anyhow::Error {
+    match fault.kind() {
+        _ if is_in_doubt => FaultKind::Transient.because(fault.message).into(),
+        FaultKind::Blocked | FaultKind::Usage => fault.into(),
+        _ => anyhow::Error::from(fault).context(NoEffect),
+    }
+}
+
 impl<'a> Session<'a> {
     pub async fn open(job: &'a Job, as_of: Timestamp, tuning: Tuning) -> Result<Self> {
         let (client, options) = (client::connect(&job.source).await?, &job.policy.dynamo);
@@ -113,6 +124,7 @@ impl<'a> Session<'a> {
             items: cap(tuning.rows_per_second, items).map(Meter::new),
             is_stopping: Box::new(|| false),
             vigil: Vigil::default(),
+            fence: Fence::default(),
             dollars_left: f64::INFINITY,
             rows_left: u64::MAX.into(),
             is_at_cap: false.into(),
@@ -136,6 +148,11 @@ impl<'a> Session<'a> {
         if (self.is_stopping)() || self.is_at_budget() { Err(Stopped.into()) } else { Ok(()) }
     }
 
+    /// The most that the caps let it change.
+    pub fn items_a_second(&self) -> f64 {
+        self.items.iter().fold(self.writes.cap, |most, items| most.min(items.cap))
+    }
+
     pub fn rows(&self) -> u64 {
         self.rows.load(Ordering::Relaxed)
     }
@@ -149,8 +166,8 @@ impl<'a> Session<'a> {
         let (mut failed, mut throttled, mut is_in_doubt) = (0, 0, false);
         loop {
             let paid = meter.turn(|| if is_in_doubt { Ok(()) } else { self.go_on() }).await?;
-            if self.vigil.was_frozen() {
-                return Err(Setback::Fenced.into());
+            if let Err(error) = self.ensure_wanted(meter).await {
+                return Err(given_up(classify(&error), is_in_doubt));
             }
             let reply = match send().await {
                 Err(error) if is_throttling(error.code()) => Ok(Reply::Throttled),
@@ -178,14 +195,18 @@ impl<'a> Session<'a> {
                 }
             };
             if fault.kind() != FaultKind::Transient || failed == TRIES || throttled == MOST_THROTTLED {
-                return Err(match fault.kind() {
-                    _ if is_in_doubt => FaultKind::Transient.because(fault.message).into(),
-                    FaultKind::Transient => anyhow::Error::from(fault).context(NoEffect),
-                    _ => fault.into(),
-                });
+                return Err(given_up(fault, is_in_doubt));
             }
             back_off(failed + throttled).await;
         }
+    }
+
+    /// Fails if the run may have gone on without this attempt.
+    async fn ensure_wanted(&self, meter: &Meter) -> Result<()> {
+        if std::ptr::eq(meter, &self.writes) {
+            self.fence.pass().await?;
+        }
+        if self.vigil.was_frozen() { Err(Setback::Fenced.into()) } else { Ok(()) }
     }
 
     /// A scan of whole items of the job's table.
@@ -253,6 +274,13 @@ impl<'a> Session<'a> {
 
     pub fn by_id(&self, items: Vec<Item>) -> HashMap<Vec<Vec<u8>>, Item> {
         items.into_iter().map(|item| (self.table.id_of(&item), item)).collect()
+    }
+
+    /// The same as [`Self::fetch`] from the job's table, several batches at once.
+    pub async fn fetch_many(&self, keys: &[Item], is_consistent: bool) -> Result<Vec<Item>> {
+        let batches = keys.chunks(KEYS_A_BATCH).map(<[Item]>::to_vec).collect();
+        let fetch = |keys: Vec<Item>| async move { self.fetch(&self.table.name, &keys, is_consistent).await };
+        Ok(all_of(self.each(batches, Some(self.width()), fetch).await)?.concat())
     }
 
     /// Those that exist of the items with the same keys as these, in any order.

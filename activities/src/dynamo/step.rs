@@ -37,17 +37,20 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
     Ok(Discovery { definition: attempt.job.definition()?, tables, ..Discovery::default() })
 }
 
-/// Settles what an attempt that died has left open. The next step counts its items.
+/// Settles what an attempt that died has left open. The next step, if there is one, counts anew.
 pub async fn release(attempt: &Attempt<'_>) -> Result<Tally> {
     if matches!(attempt.job.work, Work::Archive { .. }) {
         let archive = attempt.job.archive().await?;
         if !archive.staged_segments().await?.is_empty() {
             let session = session(attempt).await?;
             archive::claim(&session, &archive).await?;
-            session.vigil.over(journal::recover(&session, &archive)).await?;
+            let moved =
+                session.vigil.over(journal::recover(&session, &archive, attempt.run.action())).await?;
             if let Some(failure) = session.failure.get() {
                 return Err(FaultKind::Inexact.because(failure).into());
             }
+            // A run that is done has counted them all.
+            return Ok(if attempt.run.is_done { Tally::default() } else { moved });
         }
     }
     Ok(Tally::default())

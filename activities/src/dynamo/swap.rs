@@ -19,8 +19,12 @@ use crate::failpoint;
 
 /// How long a difference is given to turn out as a write on its way from the old table to the new.
 const GRACE: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(800)];
+/// An item that is being written gets this many more chances to be seen between two writes.
+const LOOKS_WHILE_BUSY: u32 = 40;
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// One key's items in both tables.
+#[derive(Clone)]
 struct Pair {
     key: Item,
     old: Option<Item>,
@@ -28,20 +32,8 @@ struct Pair {
 }
 
 impl Pair {
-    /// Whether some attribute differs just as it did, however busy the rest of the item is.
-    fn differs_as(&self, before: &Self) -> bool {
-        let mut names = self.old.iter().chain(&self.new).flat_map(Item::keys);
-        names.any(|name| {
-            let [old, new, old_before, new_before] =
-                [&self.old, &self.new, &before.old, &before.new].map(|item| {
-                    item.as_ref().map(|item| {
-                        Item::from_iter(item.get(name).map(|value| (name.clone(), value.clone())))
-                    })
-                });
-            !are_same(old.as_ref(), new.as_ref())
-                && are_same(old.as_ref(), old_before.as_ref())
-                && are_same(new.as_ref(), new_before.as_ref())
-        })
+    fn is_as(&self, before: &Self) -> bool {
+        are_same(self.old.as_ref(), before.old.as_ref()) && are_same(self.new.as_ref(), before.new.as_ref())
     }
 }
 
@@ -97,25 +89,31 @@ impl<'a> Tables<'a> {
         keys.iter().map(pair).filter(differs).collect()
     }
 
-    /// Those that still differ after a while, unless the application's writes since can explain it.
+    /// Those that are never seen to agree. That an item keeps changing excuses nothing: its counter may be off.
     async fn lasting(&self, mut pairs: Vec<Pair>) -> Result<Vec<Pair>> {
-        let (session, table) = (self.session, &self.session.table);
+        let id = |pair: &Pair| self.session.table.id_of(&pair.key);
+        let first: HashMap<_, _> = pairs.iter().map(|pair| (id(pair), pair.clone())).collect();
         for grace in GRACE {
-            if pairs.is_empty() {
-                break;
-            }
-            tokio::time::sleep(grace).await;
-            let keys = pairs.iter().map(|pair| pair.key.clone()).collect_vec();
-            let before: HashMap<_, _> =
-                pairs.into_iter().map(|pair| (table.id_of(&pair.key), pair)).collect();
-            let old = session.fetch(&table.name, &keys, true).await?;
-            pairs = self.differing(&keys, old, session.fetch(self.new, &keys, true).await?);
-            pairs.retain(|pair| {
-                let before = &before[&table.id_of(&pair.key)];
-                are_same(pair.new.as_ref(), before.new.as_ref()) || pair.differs_as(before)
-            });
+            pairs = self.look_again(pairs, grace).await?;
         }
-        Ok(pairs)
+        let (still, mut busy): (Vec<_>, Vec<_>) =
+            pairs.into_iter().partition(|pair| pair.is_as(&first[&id(pair)]));
+        for _ in 0..LOOKS_WHILE_BUSY {
+            busy = self.look_again(busy, LOOK_EVERY).await?;
+        }
+        Ok(busy.into_iter().chain(still).collect())
+    }
+
+    /// Those that still differ after a while.
+    async fn look_again(&self, pairs: Vec<Pair>, after: Duration) -> Result<Vec<Pair>> {
+        if pairs.is_empty() {
+            return Ok(pairs);
+        }
+        tokio::time::sleep(after).await;
+        let keys = pairs.into_iter().map(|pair| pair.key).collect_vec();
+        // The new one first, or a counter that is behind there could catch up between the reads.
+        let new = self.session.fetch(self.new, &keys, true).await?;
+        Ok(self.differing(&keys, self.session.fetch(&self.session.table.name, &keys, true).await?, new))
     }
 
     /// One that is refused has been written meanwhile, and the next round looks again.

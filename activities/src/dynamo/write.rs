@@ -63,7 +63,7 @@ macro_rules! send {
     }};
 }
 
-fn units_to_write(item: Option<&Item>) -> f64 {
+pub fn units_to_write(item: Option<&Item>) -> f64 {
     (item.map_or(0, item::size) as f64 / WRITE_BYTES).ceil().max(1.0)
 }
 
@@ -146,6 +146,19 @@ impl Session<'_> {
         Ok(self.call(&self.writes, send).await?.0)
     }
 
+    /// How many of so many items `max_rows` still allows, unless that is none.
+    pub fn rows_allowed(&self, wanted: usize) -> Result<usize> {
+        match self.rows_left.load(Relaxed) {
+            0 => Err(self.stop_at_cap()),
+            left => Ok(left.min(wanted as u64) as usize),
+        }
+    }
+
+    fn stop_at_cap(&self) -> anyhow::Error {
+        self.is_at_cap.store(true, Relaxed);
+        Stopped.into()
+    }
+
     /// Makes one item's change within `max_rows` and `rows_per_second`. `change` gives the reason if the item stays.
     pub async fn counted<R>(&self, change: impl Future<Output = Result<Option<R>>>) -> Result<Option<R>> {
         if let Some(items) = &self.items {
@@ -155,8 +168,7 @@ impl Session<'_> {
             return Err(Stopped.into());
         }
         if self.rows_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err() {
-            self.is_at_cap.store(true, Relaxed);
-            return Err(Stopped.into());
+            return Err(self.stop_at_cap());
         }
         let (began, stayed) = (Instant::now(), change.await?);
         if stayed.is_some() {
