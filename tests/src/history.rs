@@ -1,10 +1,15 @@
 //! What Temporal has recorded of a job's run.
 
+use std::path::Path;
+
 use anyhow::Result;
+use prost::Message;
 use temporalio_client::{Client, ClientOptions, Connection, ConnectionOptions, WorkflowExecutionInfo};
 use temporalio_common::protos::temporal::api::history::v1::History;
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
 use url::Url;
+
+use crate::Project;
 
 const NAMESPACE: &str = "default";
 
@@ -32,4 +37,16 @@ pub(crate) async fn histories(address: &str, job: &str) -> Result<Vec<History>> 
             return Ok(histories);
         }
     }
+}
+
+/// Keeps the latest run's histories among the fixtures, without this machine's name.
+pub(crate) fn save(name: &str, project: &Project) -> Result<()> {
+    let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/histories");
+    for (history, number) in project.histories()?.into_iter().zip(1..) {
+        let nameless = serde_json::to_string(&history)?.replace(&format!("@{host}"), "@host");
+        let history: History = serde_json::from_str(&nameless)?;
+        std::fs::write(folder.join(format!("{name}.{number}.pb")), history.encode_to_vec())?;
+    }
+    Ok(())
 }

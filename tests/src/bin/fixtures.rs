@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use drumlin_tests::Engine;
 use drumlin_tests::fixtures::{format, histories};
+use drumlin_tests::{Engine, dynamo};
 
 #[derive(Parser)]
 struct Options {
-    /// Both unless given
+    /// All unless given
     only: Option<Recording>,
 }
 
@@ -15,15 +15,24 @@ struct Options {
 enum Recording {
     Histories,
     Archives,
+    /// Only its histories and its archive
+    Dynamodb,
 }
 
 fn main() -> Result<()> {
     let Options { only } = Options::parse();
-    if only != Some(Recording::Archives) {
+    let wants = |recording| only.is_none_or(|only| only == recording);
+    if wants(Recording::Histories) {
         histories::record()?;
     }
-    if only != Some(Recording::Histories) {
+    if wants(Recording::Histories) || wants(Recording::Dynamodb) {
+        dynamo::fixtures::record_histories()?;
+    }
+    if wants(Recording::Archives) {
         Engine::ALL.into_iter().try_for_each(format::record)?;
+    }
+    if wants(Recording::Archives) || wants(Recording::Dynamodb) {
+        dynamo::fixtures::record_archive()?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A DynamoDB table in the emulator, with a job on it. Tests speak DynamoDB's JSON, and go around the proxy.
 
+pub mod fixtures;
 mod proxy;
 mod writer;
 
@@ -13,7 +14,7 @@ use tokio::runtime::Runtime;
 pub use proxy::{Call, Proxy, Trouble};
 pub use writer::{Writer, Written};
 
-use crate::{Invocation, Project, Servers, StoreKind, unique_name};
+use crate::{Invocation, Process, Project, Servers, StoreKind, unique_name, wait_for};
 
 /// Ages in seconds: in 2015, too far back for a TTL, and in 2100.
 pub const OLD: u64 = 1_420_070_400;
@@ -90,6 +91,16 @@ pub fn item(number: u64, age: Option<u64>, version: u64) -> Value {
         item["at"] = json!({ "N": age.to_string() });
     }
     item
+}
+
+/// An old item with every type of attribute.
+pub fn odd_item(number: u64) -> Value {
+    let mut odd = item(number, Some(OLD), 1);
+    odd["big"] = json!({ "N": "12345678901234567890123456789012345678" });
+    odd["small"] = json!({ "N": "-0.000000000000000000000000000000000000000001" });
+    odd["sets"] = json!({ "L": [{ "SS": ["", "a", "é\u{0}\"𝄞"] }, { "NS": ["1", "1.5"] }, { "BS": ["AA==", "AP8="] }] });
+    odd["a.b #c"] = json!({ "M": { "S": { "L": [{ "B": "AP8A" }, { "NULL": true }, { "BOOL": false }, { "M": {} }, { "B": "" }] } } });
+    odd
 }
 
 pub fn by_id(items: impl IntoIterator<Item = Value>) -> Items {
@@ -172,6 +183,24 @@ impl Table {
 
     pub fn run(&self) -> Invocation {
         self.drumlin("run JOB --yes")
+    }
+
+    /// Starts the run for workers to carry, as soon as this one polls.
+    pub fn detach(&self, worker: &mut Process) -> Result<()> {
+        wait_for("the worker to poll", || {
+            worker.ensure_running()?;
+            Ok(self.drumlin("run JOB --yes --detach").output()?.status.success().then_some(()))
+        })
+    }
+
+    /// Waits until the run stands at the gate.
+    pub fn reach(&self, gate: &str) -> Result<()> {
+        self.project.wait_for_reason(&format!("{} {gate}`", self.project.job))
+    }
+
+    pub fn pass(&self, gate: &str) -> Result<()> {
+        self.reach(gate)?;
+        self.drumlin(&format!("approve JOB {gate}")).report().map(drop)
     }
 
     pub fn items(&self) -> Result<Items> {

@@ -1,9 +1,11 @@
 //! Archives of a DynamoDB table, and the ways to read them and bring them back.
 
-use std::time::UNIX_EPOCH;
+mod doubt;
+
+use std::time::{Instant, UNIX_EPOCH};
 
 use anyhow::Result;
-use drumlin_tests::dynamo::{EXPIRED, OLD, Table, Trouble, Writer, by_id, id, is_old, item};
+use drumlin_tests::dynamo::{Call, EXPIRED, OLD, Table, Trouble, Writer, by_id, id, is_old, item, odd_item};
 use drumlin_tests::{Report, Servers, Signal, StoreKind, Verification, duckdb};
 use serde_json::{Value, json};
 
@@ -30,11 +32,7 @@ fn check_archived(table: &Table) -> Result<()> {
 cases!(every_type_goes_and_comes_back_exactly { in_a_folder: (StoreKind::Folder), in_s3: (StoreKind::S3) });
 fn every_type_goes_and_comes_back_exactly(store: StoreKind) -> Result<()> {
     let mut table = archive(store, 100, VERSIONED)?;
-    let mut odd = item(700, Some(OLD), 1);
-    odd["big"] = json!({ "N": "12345678901234567890123456789012345678" });
-    odd["small"] = json!({ "N": "-0.000000000000000000000000000000000000000001" });
-    odd["sets"] = json!({ "L": [{ "SS": ["", "a", "é\u{0}\"𝄞"] }, { "NS": ["1", "1.5"] }, { "BS": ["AA==", "AP8="] }] });
-    odd["a.b #c"] = json!({ "M": { "S": { "L": [{ "B": "AP8A" }, { "NULL": true }, { "BOOL": false }, { "M": {} }, { "B": "" }] } } });
+    let odd = odd_item(700);
     table.put([odd.clone()])?;
     table.original.insert(id(700), odd.clone());
 
@@ -64,13 +62,16 @@ fn every_type_goes_and_comes_back_exactly(store: StoreKind) -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn what_changes_between_copy_and_delete_is_not_archived() -> Result<()> {
+cases!(what_changes_between_copy_and_delete_is_not_archived {
+    before_its_second_read: ("verify.done"),
+    after_it: ("dynamo.claimed"),
+});
+fn what_changes_between_copy_and_delete_is_not_archived(failpoint: &str) -> Result<()> {
     let table = archive(StoreKind::Folder, 20, VERSIONED)?;
     let mut unversioned = item(30, Some(OLD), 1);
     unversioned.as_object_mut().map(|item| item.remove("version"));
     table.put([unversioned.clone()])?;
-    let gate = table.project.gate("verify.done");
+    let gate = table.project.gate(failpoint);
     let run = gate.hold(table.run())?;
     let mut changed = table.original[&id(2)].clone();
     (changed["version"], changed["added"]) = (json!({ "N": "2" }), json!({ "S": "since" }));
@@ -86,10 +87,13 @@ fn what_changes_between_copy_and_delete_is_not_archived() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn an_item_that_was_wrongly_called_immutable_is_put_back() -> Result<()> {
+cases!(an_item_that_was_wrongly_called_immutable_stays {
+    before_its_second_read: ("verify.done", "it was not deleted"),
+    after_it: ("dynamo.claimed", "it was put back"),
+});
+fn an_item_that_was_wrongly_called_immutable_stays(failpoint: &str, fate: &str) -> Result<()> {
     let table = archive(StoreKind::Folder, 3, "immutable = true")?;
-    let gate = table.project.gate("verify.done");
+    let gate = table.project.gate(failpoint);
     let run = gate.hold(table.run())?;
     let mut changed = table.original[&id(2)].clone();
     changed["added"] = json!({ "S": "since" });
@@ -97,7 +101,7 @@ fn an_item_that_was_wrongly_called_immutable_is_put_back() -> Result<()> {
     gate.open()?;
 
     let failed: Report = run.wait()?.exits(3)?.json()?;
-    assert!(failed.reason.as_ref().is_some_and(|reason| reason.contains("it was put back")), "{failed:?}");
+    assert!(failed.reason.as_ref().is_some_and(|reason| reason.contains(fate)), "{failed:?}");
     assert_eq!((&table.items()?[&id(2)], table.archived()?), (&changed, Vec::new()));
     Ok(())
 }
@@ -136,13 +140,31 @@ fn a_frozen_attempt_deletes_nothing_when_it_wakes() -> Result<()> {
     check_archived(&table)
 }
 
+/// The job deleted each copy. Or else it was current just before a delete whose outcome the job could not learn.
+fn check_none_stale(table: &Table, archived: &[Value], killed_at: Instant) {
+    let calls = table.proxy.calls();
+    for copy in archived.iter().filter(|copy| calls.iter().all(|call| call.answer["Attributes"] != **copy)) {
+        let has_copy = |call: &&Call| {
+            call.answer["Responses"][&table.name].as_array().is_some_and(|items| items.contains(copy))
+        };
+        let was_lost =
+            |call: &Call| call.trouble == Some(Trouble::LostReply) && call.request["Key"]["id"] == copy["id"];
+        let read = calls.iter().find(has_copy);
+        assert!(
+            read.is_some_and(|read| read.at < killed_at || calls.iter().any(was_lost)),
+            "{copy} is stale"
+        );
+    }
+}
+
 #[test]
 fn an_archive_and_its_restore_lose_nothing_on_a_bad_day() -> Result<()> {
-    let table = archive(StoreKind::S3, 600, &format!("{VERSIONED}\nwrite_capacity = 100"))?;
+    let table = archive(StoreKind::S3, 400, &format!("{VERSIONED}\nwrite_capacity = 100"))?;
     table.proxy.have_a_bad_day();
     let (writer, run) = (Writer::start(&table, None), table.run().spawn()?);
     table.proxy.wait_for_writes(100)?;
     run.kill()?;
+    let killed_at = Instant::now();
     table.run().report()?;
     let (written, live, archived) = (writer.stop()?, table.items()?, table.archived()?);
 
@@ -152,7 +174,13 @@ fn an_archive_and_its_restore_lose_nothing_on_a_bad_day() -> Result<()> {
         assert_eq!(archived.iter().filter(|copy| *copy == item).count(), 1, "{item}");
     }
     assert!(archived.iter().all(|copy| !live.values().any(|item| item == copy)));
-    table.proxy.ensure_caused(&[Trouble::Throttled, Trouble::LostReply, Trouble::EmptyPage])?;
+    check_none_stale(&table, &archived, killed_at);
+    table.proxy.ensure_caused(&[
+        Trouble::Throttled,
+        Trouble::LostReply,
+        Trouble::EmptyPage,
+        Trouble::UnprocessedKeys,
+    ])?;
 
     let restore = || table.drumlin("restore JOB --all --yes");
     table.write_job(&format!("kind = \"archive\"\nto = \"lake\"\n{EXPIRED}\n{VERSIONED}"))?;

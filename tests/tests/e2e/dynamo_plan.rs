@@ -78,6 +78,21 @@ fn a_job_that_cannot_be_right_is_refused() -> Result<()> {
             2,
             "`version_attribute` that every write changes",
         ),
+        (
+            format!("kind = \"archive\"\nto = \"lake\"\n{EXPIRED}\nversion_attribute = \"part\""),
+            4,
+            "no write changes it",
+        ),
+        (
+            format!("kind = \"archive\"\nto = \"lake\"\n{EXPIRED}\nexclude = [\"note\"]"),
+            2,
+            "takes no `exclude`",
+        ),
+        (
+            format!("kind = \"archive\"\nto = \"lake\"\n{EXPIRED}\nlookup = [\"note\"]"),
+            2,
+            "takes no `lookup`",
+        ),
         (purge("strategy = \"ttl\""), 2, "needs a `ttl_attribute`"),
         (purge("strategy = \"ttl\"\nttl_attribute = \"at\""), 4, "TTL would delete every item"),
         (purge("strategy = \"swap\""), 2, "needs a `to_table`"),

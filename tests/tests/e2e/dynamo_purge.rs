@@ -1,5 +1,7 @@
 //! Purges of a DynamoDB table by `rows` and by `ttl`.
 
+mod controls;
+
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -71,11 +73,11 @@ fn ages_are_read_as_times_and_not_as_text() -> Result<()> {
 }
 
 cases!(a_purge_loses_nothing_on_a_bad_day {
-    by_scan: (""),
-    by_index: ("keys_from_index = \"by_age\""),
-    by_export: ("keys_from = \"keys.csv\""),
+    by_scan: ("", Trouble::EmptyPage),
+    by_index: ("keys_from_index = \"by_age\"", Trouble::EmptyPage),
+    by_export: ("keys_from = \"keys.csv\"", Trouble::UnprocessedKeys),
 });
-fn a_purge_loses_nothing_on_a_bad_day(keys: &str) -> Result<()> {
+fn a_purge_loses_nothing_on_a_bad_day(keys: &str, of_reads: Trouble) -> Result<()> {
     let table = purge(600, &format!("{CLOSED}\nwrite_capacity = 150\n{keys}"))?;
     let lines: String = (0..600).map(|number| format!("{},x,{}\r\n", number % 7, id(number))).collect();
     std::fs::write(table.project.path().join("keys.csv"), format!("\u{feff}PART,other,ID\r\n{lines}"))?;
@@ -86,7 +88,7 @@ fn a_purge_loses_nothing_on_a_bad_day(keys: &str) -> Result<()> {
     table.run().report()?;
 
     writer.stop()?.check(&table.items()?, is_old_and_closed);
-    table.proxy.ensure_caused(&[Trouble::Throttled, Trouble::LostReply])
+    table.proxy.ensure_caused(&[Trouble::Throttled, Trouble::LostReply, of_reads])
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! A purge of a DynamoDB table by moving what stays to a new one.
 
 use anyhow::Result;
-use drumlin_tests::dynamo::{EXPIRED, Table, Trouble, Writer, YOUNG, by_id, id, is_old, item};
-use drumlin_tests::{Process, State, wait_for};
+use drumlin_tests::dynamo::{EXPIRED, Table, Trouble, Writer, YOUNG, by_id, id, is_old, item, key};
+use drumlin_tests::{Process, Signal, State};
 use serde_json::{Value, json};
 
 fn swap(count: u64, more: &str) -> Result<Table> {
@@ -16,20 +16,7 @@ fn swap(count: u64, more: &str) -> Result<Table> {
 fn begin(table: &Table, failpoints: &str) -> Result<Process> {
     table.run().exits(1)?.says(&["dual-writes"])?;
     let mut worker = table.drumlin("worker").failpoints(failpoints).spawn()?;
-    wait_for("the worker to poll", || {
-        worker.ensure_running()?;
-        Ok(table.drumlin("run JOB --yes --detach").output()?.status.success().then_some(()))
-    })?;
-    Ok(worker)
-}
-
-fn reach(table: &Table, gate: &str) -> Result<()> {
-    table.project.wait_for_reason(&format!("{} {gate}`", table.project.job))
-}
-
-fn pass(table: &Table, gate: &str) -> Result<()> {
-    reach(table, gate)?;
-    table.drumlin(&format!("approve JOB {gate}")).report().map(drop)
+    table.detach(&mut worker).map(|()| worker)
 }
 
 fn describe(table: &Table, name: &str) -> Result<Value> {
@@ -65,16 +52,16 @@ fn a_swap_loses_nothing_on_a_bad_day() -> Result<()> {
     );
 
     let writer = Writer::start(&table, Some(table.twin()));
-    pass(&table, "dual-writes")?;
+    table.pass("dual-writes")?;
     table.proxy.wait_for_writes(80)?;
     worker.kill()?;
     let _worker = table.drumlin("worker").spawn()?;
-    pass(&table, "reads")?;
-    reach(&table, "old-writes")?;
+    table.pass("reads")?;
+    table.reach("old-writes")?;
     let written = writer.stop()?;
     assert_eq!(table.items()?, written.latest);
-    pass(&table, "old-writes")?;
-    pass(&table, &format!("drop {}", table.name))?;
+    table.pass("old-writes")?;
+    table.pass(&format!("drop {}", table.name))?;
     table.project.wait_until(&[State::Done])?;
 
     assert!(describe(&table, &table.name).is_err());
@@ -94,7 +81,7 @@ fn a_copy_overwrites_no_newer_item_and_brings_back_no_deleted_one() -> Result<()
     let (gate, tables) = (table.project.gate("dynamo.judged"), [table.name.clone(), table.twin()]);
     let compared = table.project.gate("dynamo.compare");
     let mut worker = begin(&table, &format!("{gate};{compared}"))?;
-    pass(&table, "dual-writes")?;
+    table.pass("dual-writes")?;
     gate.wait_for(&mut worker)?;
     let newer = by_id((0..50).step_by(2).map(|number| item(number, Some(YOUNG), 2)));
     for name in &tables {
@@ -105,7 +92,7 @@ fn a_copy_overwrites_no_newer_item_and_brings_back_no_deleted_one() -> Result<()
     compared.wait_for(&mut worker)?;
     assert_eq!(table.emulator.items(&table.twin())?, newer);
     compared.open()?;
-    reach(&table, "reads")
+    table.reach("reads")
 }
 
 #[test]
@@ -115,30 +102,80 @@ fn differences_are_repaired_only_until_the_new_table_is_in_use() -> Result<()> {
     let _worker = begin(&table, "")?;
     // What an application leaves that fails between its two writes.
     table.emulator.put(new, [item(1, Some(YOUNG), 0), item(900, None, 1)])?;
-    pass(&table, "dual-writes")?;
-    reach(&table, "reads")?;
+    table.pass("dual-writes")?;
+    table.reach("reads")?;
     assert_eq!(table.emulator.items(new)?, table.original_where(|item| !is_old(item)));
 
     table.emulator.put(new, [item(1, Some(YOUNG), 2)])?;
-    pass(&table, "reads")?;
-    pass(&table, "differences")?;
+    table.pass("reads")?;
+    table.pass("differences")?;
     assert_eq!(table.emulator.items(new)?[&id(1)], item(1, Some(YOUNG), 2));
 
-    reach(&table, "old-writes")?;
+    table.reach("old-writes")?;
     table.put([item(902, None, 1)])?;
-    pass(&table, "old-writes")?;
-    reach(&table, &drop_old)?;
+    table.pass("old-writes")?;
+    table.reach(&drop_old)?;
     table.project.wait_for_reason(&format!("2 items of {} are missing or different", table.name))?;
     table.drumlin("approve JOB drop").exits(2)?;
     table.drumlin(&format!("approve JOB drop {new}")).exits(2)?.says(&[&drop_old])?;
     table.put([item(901, None, 1)])?;
-    pass(&table, &drop_old)?;
+    table.pass(&drop_old)?;
     table.project.wait_for_reason("has changed since its writes were to stop")?;
     assert_eq!(table.items()?.len(), 52);
 
     table.drumlin("cancel JOB").report()?;
     table.run().exits(1)?.says(&["reads"])?;
     assert_eq!(table.emulator.items(new)?[&id(1)], item(1, Some(YOUNG), 2));
+    Ok(())
+}
+
+cases!(a_busy_item_that_differs_is_repaired { in_a_quiet_attribute: ("version"), in_its_counter: ("hits") });
+/// The application does not put whole items, so its writes to both tables do not mend the difference.
+fn a_busy_item_that_differs_is_repaired(attribute: &str) -> Result<()> {
+    let table = swap(3, "")?;
+    let _worker = begin(&table, "")?;
+    let mut stray = item(1, Some(YOUNG + 1), 1);
+    stray[attribute] = json!({ "N": "-1000" });
+    table.emulator.put(&table.twin(), [stray])?;
+    let (emulator, tables, one_at_a_time) =
+        (table.emulator.clone(), [table.name.clone(), table.twin()], std::sync::Mutex::new(()));
+    table.proxy.cause(move |_, request| {
+        let (keys, _turn) = (request["RequestItems"][&tables[1]]["Keys"].as_array()?, one_at_a_time.lock());
+        for name in tables.iter().filter(|_| keys.contains(&key(1))) {
+            let hit = json!({ "TableName": name, "Key": key(1), "UpdateExpression": "ADD hits :one", "ExpressionAttributeValues": { ":one": { "N": "1" } } });
+            emulator.call("UpdateItem", hit).expect("the application writes");
+        }
+        None
+    });
+    table.pass("dual-writes")?;
+    table.reach("reads")?;
+
+    let old = table.items()?.remove(&id(1));
+    assert!(old.as_ref().is_some_and(|item| item["hits"].is_object()));
+    assert_eq!(table.emulator.items(&table.twin())?.remove(&id(1)), old);
+    Ok(())
+}
+
+/// By then the application writes to the new table alone, so the old one still has what it deletes.
+#[test]
+fn a_copy_that_was_frozen_in_doubt_brings_nothing_back() -> Result<()> {
+    let table = swap(1, "")?;
+    let frozen = begin(&table, "")?;
+    table.proxy.swallow_writes_after(0);
+    table.pass("dual-writes")?;
+    table.proxy.wait_to_cause(Trouble::Unanswered, 1)?;
+    frozen.signal(Signal::SIGSTOP)?;
+    table.proxy.cause_nothing();
+    table.proxy.hang_up();
+    let _worker = table.drumlin("worker").spawn()?;
+    table.pass("reads")?;
+    table.pass("old-writes")?;
+    table.emulator.delete(&table.twin(), 0)?;
+
+    let (mut woken, writes) = (frozen, table.proxy.writes());
+    woken.signal(Signal::SIGCONT)?;
+    woken.wait_to_say("taken over by a later attempt")?;
+    assert_eq!((table.proxy.writes(), table.emulator.items(&table.twin())?.len()), (writes, 0));
     Ok(())
 }
 
