@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 pub use proxy::{Call, Proxy, Trouble};
 pub use writer::{Writer, Written};
 
-use crate::{Invocation, Process, Project, Servers, StoreKind, unique_name, wait_for};
+use crate::{Invocation, Process, Project, Servers, Signal, StoreKind, unique_name, wait_for};
 
 /// Ages in seconds: in 2015, too far back for a TTL, and in 2100.
 pub const OLD: u64 = 1_420_070_400;
@@ -201,6 +201,17 @@ impl Table {
     pub fn pass(&self, gate: &str) -> Result<()> {
         self.reach(gate)?;
         self.drumlin(&format!("approve JOB {gate}")).report().map(drop)
+    }
+
+    /// Wakes a frozen worker, and requires that it gives its step up without a write.
+    pub fn wake(&self, frozen: &Process) -> Result<()> {
+        let writes = self.proxy.writes();
+        frozen.signal(Signal::SIGCONT)?;
+        wait_for("the step to be given up", || {
+            let has_given_up = frozen.stderr()?.contains("taken over by a later attempt");
+            ensure!(self.proxy.writes() == writes, "the worker wrote when it woke");
+            Ok(has_given_up.then_some(()))
+        })
     }
 
     pub fn items(&self) -> Result<Items> {

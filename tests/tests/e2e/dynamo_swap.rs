@@ -172,10 +172,8 @@ fn a_copy_that_was_frozen_in_doubt_brings_nothing_back() -> Result<()> {
     table.pass("old-writes")?;
     table.emulator.delete(&table.twin(), 0)?;
 
-    let (mut woken, writes) = (frozen, table.proxy.writes());
-    woken.signal(Signal::SIGCONT)?;
-    woken.wait_to_say("taken over by a later attempt")?;
-    assert_eq!((table.proxy.writes(), table.emulator.items(&table.twin())?.len()), (writes, 0));
+    table.wake(&frozen)?;
+    assert_eq!(table.emulator.items(&table.twin())?.len(), 0);
     Ok(())
 }
 

@@ -27,7 +27,7 @@ fn in_doubt(table: &Table, start: impl FnOnce() -> Result<Process>) -> Result<Pr
 #[test]
 fn a_worker_that_wakes_with_deletes_in_doubt_takes_no_restored_item() -> Result<()> {
     let table = small("")?;
-    let mut frozen = in_doubt(&table, || {
+    let frozen = in_doubt(&table, || {
         let mut worker = table.drumlin("worker").spawn()?;
         table.detach(&mut worker).map(|()| worker)
     })?;
@@ -36,11 +36,9 @@ fn a_worker_that_wakes_with_deletes_in_doubt_takes_no_restored_item() -> Result<
     let _worker = table.drumlin("worker").spawn()?;
     assert_eq!(table.project.wait_until(&[State::Done])?.rows, 12);
     table.drumlin("restore JOB --all --yes").report()?;
-    let writes = table.proxy.writes();
 
-    frozen.signal(Signal::SIGCONT)?;
-    frozen.wait_to_say("taken over by a later attempt")?;
-    assert_eq!((table.proxy.writes(), table.items()?), (writes, table.original.clone()));
+    table.wake(&frozen)?;
+    assert_eq!(table.items()?, table.original);
     Ok(())
 }
 
@@ -71,17 +69,17 @@ fn a_throttled_chunk_leaves_nothing_in_doubt() -> Result<()> {
         if tries == 0 {
             emulator.put(&name, [item(2, Some(YOUNG), 2)]).expect("the application writes");
         }
-        Some(Trouble::Throttled)
+        (tries < 30).then_some(Trouble::Throttled)
     });
-    let run = gate.hold(table.run())?;
+    let run = gate.hold(table.run().env("DRUMLIN_LOG", "warn"))?;
     table.emulator.delete(&table.name, 3)?;
     gate.open()?;
 
-    assert_eq!(run.wait()?.report()?.rows, 10);
+    assert_eq!(run.wait()?.says(&["keeps throttling"])?.report()?.rows, 10);
     let mut untouched = table.original_where(is_old);
     untouched.retain(|name, _| ![id(2), id(3)].contains(name));
     assert_eq!((by_id(table.archived()?), &table.items()?[&id(2)]), (untouched, &item(2, Some(YOUNG), 2)));
-    table.proxy.ensure_caused(&[Trouble::Throttled])
+    Ok(())
 }
 
 #[test]
