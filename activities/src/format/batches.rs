@@ -1,5 +1,8 @@
 //! Reads a segment's files side by side, some whole families at a time.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -30,12 +33,12 @@ impl Cursor {
         Ok(self.read.families.get(self.next).map(|family| *family as u64))
     }
 
-    /// Moves past the families below `end`, adding to the batch those that are chosen and its own.
-    fn take_until(&mut self, end: u64, chosen: &[bool], batch: &mut Batch) -> Result<Option<u64>> {
+    /// Moves past one family, and adds its rows to the batch if there is one. Returns the next family.
+    fn take(&mut self, family: u64, mut batch: Option<&mut Batch>) -> Result<Option<u64>> {
         loop {
             match self.next_family()? {
-                Some(family) if family < end => {
-                    if family >= batch.families.start && chosen[family as usize] {
+                Some(next) if next == family => {
+                    if let Some(batch) = &mut batch {
                         let origin = Origin { family, file: self.file, row: self.passed };
                         batch.push(self.table, self.read.rows.row(self.next), origin);
                     }
@@ -44,6 +47,35 @@ impl Cursor {
                 next => return Ok(next),
             }
         }
+    }
+}
+
+struct Cursors {
+    all: Vec<Cursor>,
+    /// The next family of each that has one, and its place among them.
+    waiting: BinaryHeap<Reverse<(u64, usize)>>,
+}
+
+impl Cursors {
+    fn fill(&mut self, batch: &mut Batch, gap: Range<u64>, weight: u64, chosen: &[bool]) -> Result<()> {
+        let mut last = None;
+        while let Some(mut first) = self.waiting.peek_mut() {
+            let Reverse((family, at)) = *first;
+            // Numbers that no row has any more go with this batch.
+            let is_full = || last.is_some_and(|last| last != family) && batch.weight() >= weight;
+            if family >= gap.end || is_full() {
+                batch.families.end = family.min(gap.end);
+                return Ok(());
+            }
+            let is_taken = family >= gap.start && chosen[family as usize];
+            last = is_taken.then_some(family).or(last);
+            match self.all[at].take(family, is_taken.then_some(batch))? {
+                Some(next) => *first = Reverse((next, at)),
+                None => drop(PeekMut::pop(first)),
+            }
+        }
+        batch.families.end = gap.end;
+        Ok(())
     }
 }
 
@@ -98,7 +130,7 @@ impl Batch {
 }
 
 pub struct Batches {
-    cursors: Arc<Mutex<Vec<Cursor>>>,
+    cursors: Arc<Mutex<Cursors>>,
     /// For each family, whether it is read.
     chosen: Arc<[bool]>,
     tables: usize,
@@ -118,7 +150,12 @@ impl Batches {
                 passed: 0,
             })
         };
-        let cursors = contents.into_iter().zip(files).zip(0..).map(cursor).try_collect()?;
+        let mut all: Vec<Cursor> = contents.into_iter().zip(files).zip(0..).map(cursor).try_collect()?;
+        let mut waiting = BinaryHeap::new();
+        for (at, cursor) in all.iter_mut().enumerate() {
+            waiting.extend(cursor.next_family()?.map(|family| Reverse((family, at))));
+        }
+        let cursors = Cursors { all, waiting };
         Ok(Self { cursors: Arc::new(Mutex::new(cursors)), chosen: chosen.into(), tables: tables.len() })
     }
 
@@ -127,17 +164,7 @@ impl Batches {
         let (cursors, chosen) = (self.cursors.clone(), self.chosen.clone());
         let mut batch = Batch::new(gap.start..gap.start, self.tables);
         let fill = move || {
-            let mut cursors = cursors.lock().expect("no panic under this lock");
-            let mut end = gap.start + 1;
-            while batch.families.end < gap.end && batch.weight() < weight {
-                let next = cursors
-                    .iter_mut()
-                    .map(|cursor| cursor.take_until(end, &chosen, &mut batch))
-                    .process_results(|next| next.flatten().min())?;
-                // Numbers that no row has any more go with this batch.
-                batch.families.end = next.unwrap_or(gap.end).min(gap.end);
-                end = batch.families.end + 1;
-            }
+            cursors.lock().expect("no panic under this lock").fill(&mut batch, gap, weight, &chosen)?;
             Ok(batch)
         };
         tokio::task::spawn_blocking(fill).await?
