@@ -8,7 +8,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 
 use crate::connection::Connection;
-use crate::format::Archive;
+use crate::format::{Archive, escaped};
 use crate::job::Job;
 use crate::shelf::{self, Mongo, MongoAddress, SqlTables};
 use crate::sql::Source;
@@ -44,7 +44,7 @@ impl Archiving {
 
 pub(crate) enum Destination {
     Store(StoreAddress),
-    Tables(Source),
+    Tables(Box<Source>),
     Documents(MongoAddress),
 }
 
@@ -54,7 +54,7 @@ impl Destination {
         Ok(match text.split_once(':').unwrap_or_default().0.to_lowercase().as_str() {
             "mongodb" | "mongodb+srv" => Self::Documents(MongoAddress::resolve(connection)?),
             "postgres" | "postgresql" | "mysql" | "mariadb" | "sqlite" => {
-                Self::Tables(Source::resolve(connection)?)
+                Self::Tables(Source::resolve(connection)?.into())
             }
             _ => Self::Store(StoreAddress::resolve(connection)?),
         })
@@ -70,10 +70,11 @@ impl Destination {
     }
 
     async fn open(self, job: &Job) -> Result<Archive> {
-        let (address, name) = (self.address(), &job.name);
+        let (address, name) = (self.address(), &job.owner());
         Ok(match self {
             Self::Store(store) => {
-                Archive { store: Store::open(&store, name, &job.policy.archiving.storage).await, shelf: None }
+                let store = Store::open(&store, &job.name, &job.policy.archiving.storage).await;
+                Archive { store: store.of_shard(escaped(&job.shard())), shelf: None }
             }
             Self::Tables(source) => {
                 let tables = Arc::new(SqlTables::connect(&source, name).await?);
@@ -103,6 +104,14 @@ impl Job {
 
     pub(crate) async fn archive(&self) -> Result<Archive> {
         self.destination()?.open(self).await
+    }
+
+    /// Makes the job's shard known to those who read its fleet's archive.
+    pub(crate) async fn enrol(&self) -> Result<()> {
+        match self.whole_fleet().filter(|_| !self.archives_in_place()) {
+            Some(fleet) => fleet.archive().await?.enrol(&self.shard()).await,
+            None => Ok(()),
+        }
     }
 
     /// The archive that a segment was opened in, which the job may since have been pointed away from.

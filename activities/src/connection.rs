@@ -7,6 +7,7 @@ use drumlin_proto::{Fault, FaultKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
+use crate::fleet::Place;
 use crate::pacing::Limits;
 
 /// Holds secrets, so it has no `Debug`.
@@ -20,6 +21,9 @@ pub struct Connection {
     /// The ledger's table, if it is not `drumlin_ledger` in the default schema.
     pub ledger: Option<String>,
     pub limits: Limits,
+    /// An archive reads from the first of its replicas.
+    pub copies_from_replica: bool,
+    pub place: Option<Place>,
 }
 
 impl Connection {
@@ -36,6 +40,10 @@ impl Connection {
             rest = after;
         }
         Ok((expanded + rest).trim().to_owned())
+    }
+
+    pub(crate) fn replica(&self, template: &str) -> Self {
+        Self { template: template.to_owned(), ..self.clone() }
     }
 
     pub(crate) fn wrong(&self, how: &str) -> Fault {

@@ -115,7 +115,7 @@ impl Job {
     }
 
     pub(crate) fn has_ledger(&self) -> bool {
-        self.has_source() && !self.is_on_dynamodb()
+        self.has_source() && !self.is_on_dynamodb() && !self.is_fleet()
     }
 
     /// The store of a job that archives.
@@ -149,6 +149,7 @@ impl Job {
         let mut parts = vec![
             ("source", self.source_address()?),
             match &self.work {
+                Work::Archive { .. } if self.archives_in_place() => ("to", "each shard".to_owned()),
                 Work::Archive { .. } => ("to", self.destination()?.address()),
                 Work::Backfill(backfill) => backfill.definition(),
                 Work::Purge(purge) => ("kind", purge.definition().to_owned()),
@@ -186,12 +187,29 @@ impl Job {
             .into_iter()
             .filter(|(_, value)| !value.is_empty())
             .map(|(key, value)| (key.into(), value))
+            .chain(self.fleet_definition())
             .collect())
+    }
+
+    /// Fails unless the job is still the one that a run was confirmed with, if it was.
+    pub(crate) fn ensure_defined_as(&self, confirmed: &BTreeMap<String, String>) -> Result<()> {
+        let changes = differences(confirmed, &self.definition()?);
+        if !confirmed.is_empty() && !changes.is_empty() {
+            let (job, changes) = (&self.name, changes.join("; "));
+            let advice = format!(
+                "restart the worker with the right file, or start anew with `drumlin run {job} --restart`, \
+                 and use `drumlin schedule apply` if the job has a schedule"
+            );
+            return Err(FaultKind::Unsafe
+                .because(format!("the worker's job file differs from the run: {changes}; {advice}"))
+                .into());
+        }
+        Ok(())
     }
 
     fn source_address(&self) -> Result<String> {
         match () {
-            () if !self.has_source() => Ok(String::new()),
+            () if !self.has_source() || self.fleet().is_some() => Ok(String::new()),
             () if self.is_on_dynamodb() => dynamo::address(&self.source),
             () => Ok(Source::resolve(&self.source)?.address),
         }

@@ -9,10 +9,12 @@ mod generated {
 mod backfill;
 mod bundle;
 mod fault;
+mod fleet;
 mod progress;
 mod schema;
 mod tally;
 
+pub use fleet::{FLEET_KEY, server_key};
 pub use generated::*;
 pub use progress::word;
 pub use tally::{CHANGED, Counts, LOCKED, add_counts};

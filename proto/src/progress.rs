@@ -32,6 +32,10 @@ impl Run {
         Self { job: job.into(), ..Self::default() }
     }
 
+    pub fn shard(self, name: impl Into<String>) -> Self {
+        Self { shard: name.into(), ..self }
+    }
+
     /// Gives the value of `:name` in the job's `where`.
     pub fn param(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         self.params.insert(name.into(), value.to_string());
@@ -42,8 +46,8 @@ impl Run {
 impl Progress {
     /// With what the run's input says of it.
     pub fn of(self, run: &Run) -> Self {
-        let Run { job, params, action, definition, as_of, limit, tuning, scope, .. } = run.clone();
-        Self { job, params, action, definition, as_of, limit, tuning, scope, ..self }
+        let Run { job, params, action, definition, as_of, limit, tuning, scope, shard, .. } = run.clone();
+        Self { job, params, action, definition, as_of, limit, tuning, scope, shard, ..self }
     }
 
     /// What the run does to a row, in the past tense.

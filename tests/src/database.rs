@@ -32,7 +32,7 @@ impl Database {
     pub fn on(servers: &Servers, engine: Engine) -> Result<Self> {
         if engine != Engine::Sqlite {
             let variable = format!("DRUMLIN_TEST_{}_URL", engine.name().to_uppercase());
-            return Self::create(engine, servers.export(&variable)?.parse()?, "");
+            return Self::create(engine, servers.export(&variable)?.parse()?, unique_name("test"), "");
         }
         let (name, folder) = (unique_name("test"), TempDir::with_prefix("drumlin-sqlite.")?);
         let file = folder.path().join(&name).with_extension("db");
@@ -46,11 +46,21 @@ impl Database {
         let (Engine::Postgres, Place::Server(server)) = (self.engine, &self.place) else {
             anyhow::bail!("only PostgreSQL copies a database");
         };
-        Self::create(self.engine, server.clone(), &format!("TEMPLATE {} STRATEGY FILE_COPY", self.name))
+        Self::create(
+            self.engine,
+            server.clone(),
+            unique_name("test"),
+            &format!("TEMPLATE {} STRATEGY FILE_COPY", self.name),
+        )
     }
 
-    fn create(engine: Engine, server: Url, options: &str) -> Result<Self> {
-        let name = unique_name("test");
+    /// Another on the same server.
+    pub fn sibling(&self, name: String) -> Result<Self> {
+        let Place::Server(server) = &self.place else { anyhow::bail!("SQLite has no server") };
+        Self::create(self.engine, server.clone(), name, "")
+    }
+
+    fn create(engine: Engine, server: Url, name: String, options: &str) -> Result<Self> {
         Connection::open(engine, server.as_str())?.execute(&format!("CREATE DATABASE {name} {options}"))?;
         let url = server.join(&name)?;
         Ok(Self { engine, name, url, place: Place::Server(server) })

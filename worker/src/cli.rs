@@ -1,7 +1,6 @@
 //! The command line, and how a command's end becomes an exit code.
 
 use std::io::{IsTerminal, stderr};
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -31,6 +30,9 @@ struct Cli {
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
+    /// Only this shard of the job's fleet
+    #[arg(long, global = true, value_name = "NAME")]
+    shard: Option<String>,
     #[command(subcommand)]
     command: Command,
 }
@@ -125,11 +127,7 @@ enum Command {
         options: run::Options,
     },
     /// Work on every job in the file until stopped
-    Worker {
-        /// Serve /metrics and /healthz here, such as 127.0.0.1:9464
-        #[arg(long, env = "DRUMLIN_LISTEN", value_name = "ADDRESS")]
-        listen: Option<SocketAddr>,
-    },
+    Worker(worker::Options),
     /// Print the SQL that makes a job's archive queryable
     Catalog {
         job: String,
@@ -138,6 +136,22 @@ enum Command {
     },
     /// Print a script that completes commands in this shell
     Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    fn takes_a_shard(&self) -> bool {
+        use Command::*;
+        !matches!(
+            self,
+            Demo { .. }
+                | Init(_)
+                | Estimate(_)
+                | Status { job: None, .. }
+                | Schedule(_)
+                | Serve(_)
+                | Worker(_)
+        )
+    }
 }
 
 /// A run is a job and its parameters.
@@ -155,13 +169,13 @@ fn parameter(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Which {
-    fn in_file(self, file: &JobFile) -> Result<Job> {
+    fn with(self, job_named: impl Fn(&str) -> Result<Job>) -> Result<Job> {
         if let Some(name) = self.params.iter().map(|(name, _)| name).duplicates().next() {
             return Err(FaultKind::Usage
                 .because(format!("--param {name} is given twice; a run takes one value"))
                 .into());
         }
-        file.job(&self.job)?.with_params(self.params.into_iter().collect())
+        job_named(&self.job)?.with_params(self.params.into_iter().collect())
     }
 }
 
@@ -204,7 +218,7 @@ pub fn main(drumlin: &Drumlin) -> i32 {
 }
 
 fn execute(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
-    let quiet = if matches!(cli.command, Command::Worker { .. }) { "off,drumlin=info" } else { "off" };
+    let quiet = if matches!(cli.command, Command::Worker(_)) { "off,drumlin=info" } else { "off" };
     let filter = EnvFilter::try_from_env("DRUMLIN_LOG").unwrap_or_else(|_| quiet.into());
     // The AWS SDK traces whole bodies, and so rows.
     let filter = filter.add_directive("aws=off".parse()?);
@@ -232,45 +246,48 @@ fn execute(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
 }
 
 async fn dispatch(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
+    let shard = cli.shard.as_deref().map(str::trim);
     let file = || JobFile::read(&cli.config, drumlin);
+    let job_named = |name: &str| file()?.job(name)?.on_shard(shard.unwrap_or_default());
+    if shard.is_some_and(|shard| shard.is_empty() || !cli.command.takes_a_shard()) {
+        return Err(FaultKind::Usage
+            .because("--shard takes a name, and goes with a command about one job")
+            .into());
+    }
     match cli.command {
         Command::Demo { story } => demo::demo(story.unwrap_or_default(), output).await,
-        Command::Plan { run, sample } => plan::plan(&run.in_file(&file()?)?, sample, output).await,
+        Command::Plan { run, sample } => plan::plan(&run.with(job_named)?, sample, output).await,
         Command::Estimate(options) => estimate::estimate(options, output),
-        Command::Rejects { job, options } => rejects::rejects(file()?.job(&job)?, options, output).await,
+        Command::Rejects { job, options } => rejects::rejects(&job_named(&job)?, options, output).await,
         Command::Run { run, options } => {
-            let job = run.in_file(&file()?)?;
+            let job = run.with(job_named)?;
             run::run(&job, job.action(), options, output).await
         }
         Command::Restore { job, which, options } => {
-            restore::restore(file()?.job(&job)?, which, options, output).await
+            restore::restore(&job_named(&job)?, which, options, output).await
         }
         Command::Status { job: None, watch, .. } => status::status(&file()?.jobs, false, watch, output).await,
         Command::Status { job: Some(job), params, watch } => {
-            let file = file()?;
-            let job = if params.is_empty() {
-                file.job(&job)?.clone()
-            } else {
-                Which { job, params }.in_file(&file)?
-            };
+            let job =
+                if params.is_empty() { job_named(&job)? } else { Which { job, params }.with(job_named)? };
             status::status(&[job], true, watch, output).await
         }
-        Command::History { job } => history::history(file()?.job(&job)?, output).await,
-        Command::Pause(run) => control::stop(&run.in_file(&file()?)?, Signal::Pause, output).await,
-        Command::Cancel(run) => control::stop(&run.in_file(&file()?)?, Signal::Cancel, output).await,
+        Command::History { job } => history::history(&job_named(&job)?, output).await,
+        Command::Pause(run) => control::stop(&run.with(job_named)?, Signal::Pause, output).await,
+        Command::Cancel(run) => control::stop(&run.with(job_named)?, Signal::Cancel, output).await,
         Command::Resume(run) => {
-            control::go_on(&run.in_file(&file()?)?, Signal::Resume, |_| Ok(()), output).await
+            control::go_on(&run.with(job_named)?, Signal::Resume, |_| Ok(()), output).await
         }
-        Command::Tune { run, options } => tune::tune(&run.in_file(&file()?)?, options, output).await,
+        Command::Tune { run, options } => tune::tune(&run.with(job_named)?, options, output).await,
         Command::Approve { run, gate, table } => {
-            approve::approve(&run.in_file(&file()?)?, gate, table, output).await
+            approve::approve(&run.with(job_named)?, gate, table, output).await
         }
         Command::Schedule(command) => schedule::schedule(&file()?, command, output).await,
-        Command::Verify { job, full } => verify::verify(file()?.job(&job)?, full, output).await,
-        Command::Get { job, options } => get::get(file()?.job(&job)?, options, output).await,
+        Command::Verify { job, full } => verify::verify(&job_named(&job)?, full, output).await,
+        Command::Get { job, options } => get::get(&job_named(&job)?, options, output).await,
         Command::Serve(options) => serve::serve(file()?, options, output).await,
         Command::Init(options) => init::init(&cli.config, options, output).await,
-        Command::Catalog { job, options } => catalog::catalog(file()?.job(&job)?, options, output).await,
+        Command::Catalog { job, options } => catalog::catalog(&job_named(&job)?, options, output).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "drumlin", &mut script);
@@ -278,6 +295,6 @@ async fn dispatch(cli: Cli, drumlin: &Drumlin, output: Output) -> Result<Exit> {
             output.message(&script, &serde_json::json!({ "script": script }));
             Ok(Exit::Done)
         }
-        Command::Worker { listen } => worker::worker(&file()?, listen).await,
+        Command::Worker(options) => worker::worker(&file()?, options).await,
     }
 }

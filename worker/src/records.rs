@@ -20,6 +20,11 @@ impl Records {
         Ok(Self { job: JobFile::read(job_file.as_ref(), &Drumlin::default())?.job(job)?.clone() })
     }
 
+    /// Those of one shard of a fleet.
+    pub fn of_shard(&self, shard: &str) -> Result<Self> {
+        Ok(Self { job: self.job.on_shard(shard)? })
+    }
+
     /// The record with this key, which has one value for each of its columns. If there are several, the newest.
     pub async fn get<T: DeserializeOwned>(
         &self,
@@ -40,8 +45,8 @@ impl Records {
     }
 }
 
-fn typed<T: DeserializeOwned>(Record { found_in, table, record }: Record) -> Result<Record<T>> {
+fn typed<T: DeserializeOwned>(Record { found_in, table, shard, record }: Record) -> Result<Record<T>> {
     let record = serde_json::from_value(record)
         .with_context(|| format!("a record of {table} does not fit the type"))?;
-    Ok(Record { found_in, table, record })
+    Ok(Record { found_in, table, shard, record })
 }

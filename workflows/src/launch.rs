@@ -1,13 +1,14 @@
 //! What a schedule starts. A schedule would give each run an id of its own; this starts it under the job's,
 //! where commands find it and a manual run keeps it out.
 
-use drumlin_proto::Launch;
+use drumlin_proto::{FLEET_KEY, Launch, Run};
 use temporalio_common::error::ApplicationFailure;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
     ChildWorkflowOptions, ChildWorkflowStartError, ParentClosePolicy, WorkflowContext, WorkflowResult,
 };
 
+use crate::run::timestamp;
 use crate::{HOW_TO_STEER, RunWorkflow, title, workflow_id};
 
 #[workflow]
@@ -25,8 +26,15 @@ impl LaunchWorkflow {
             .static_details(HOW_TO_STEER.to_owned())
             .parent_close_policy(ParentClosePolicy::Abandon)
             .build();
-        let progress = match ctx.start_child_workflow(RunWorkflow::run, run, options).await {
+        let progress = match ctx.start_child_workflow(RunWorkflow::run, run.clone(), options).await {
             Ok(run) => run.result().await.map_err(ApplicationFailure::non_retryable)?,
+            Err(ChildWorkflowStartError::StartFailed { .. }) if run.definition.contains_key(FLEET_KEY) => {
+                let open = ctx.external_workflow(workflow_id(&run.job, &run.params), None);
+                open.signal(RunWorkflow::again, Run { as_of: timestamp(ctx), ..run }, Default::default())
+                    .await
+                    .ok();
+                return Ok("left to the open run".into());
+            }
             Err(ChildWorkflowStartError::StartFailed { .. }) => return Ok("skipped: a run is open".into()),
             Err(error) => return Err(ApplicationFailure::non_retryable(error).into()),
         };

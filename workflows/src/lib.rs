@@ -4,6 +4,7 @@ mod archive;
 mod backfill;
 mod context;
 mod dynamo;
+mod fleet;
 pub mod gate;
 mod launch;
 mod names;
@@ -19,7 +20,8 @@ mod turn;
 
 pub use launch::LaunchWorkflow;
 pub use names::{
-    JOB_ATTRIBUTE, PROGRESS_MEMO, PULSE_SIGNAL, STATE_ATTRIBUTE, api_queue, job_queue, workflow_id,
+    JOB_ATTRIBUTE, PROGRESS_MEMO, PULSE_SIGNAL, QUEUED_MEMO, STATE_ATTRIBUTE, api_queue, job_queue,
+    region_queue, run_id, workflow_id,
 };
 pub use run::RunWorkflow;
 pub use summary::{HOW_TO_STEER, title};

@@ -84,6 +84,8 @@ impl RunWorkflow {
     pub fn pause(&mut self, ctx: &mut SyncWorkflowContext<Self>, _input: RawValue) {
         match self.progress.state() {
             State::Running => self.change_to(State::Pausing),
+            // A shard that waits tries again by itself, and must be paused too.
+            State::Waiting if self.progress.is_fleet => self.change_to(State::Pausing),
             State::Waiting => self.change_to(State::Paused),
             _ => {}
         }
@@ -127,6 +129,7 @@ impl RunWorkflow {
         if let Some(tuning) = typed::<Tuning>(&input).filter(|tuning| *tuning != Tuning::default()) {
             self.input.tuning = Some(tuning.over(self.input.tuning.unwrap_or_default()));
             self.misunderstood = "";
+            self.for_each_server(|server| server.must_tune = true);
             self.interrupt.cancel();
         }
         self.acknowledge(ctx);
@@ -139,6 +142,20 @@ impl RunWorkflow {
             self.change_to(State::Cancelling);
         }
         self.acknowledge(ctx);
+    }
+
+    /// From the job's schedule, which has found a fleet's run open: shards that are done need not wait for the rest.
+    #[signal(name = "drumlin.again")]
+    pub fn again(&mut self, _ctx: &mut SyncWorkflowContext<Self>, due: Run) {
+        let is_same = (due.action, &due.definition) == (self.input.action, &self.input.definition);
+        if is_same && matches!(self.progress.state(), State::Running | State::Waiting) {
+            self.for_each_server(|server| {
+                if server.queued.is_empty() {
+                    (server.is_listed, server.as_of) = (false, due.as_of.clone());
+                    server.open.values_mut().for_each(|run| run.is_outdated = true);
+                }
+            });
+        }
     }
 
     /// From a step, which says why it waits, or how far it has come.
@@ -175,6 +192,7 @@ impl RunWorkflow {
     }
 
     fn go_on(&mut self) {
+        self.for_each_server(|server| server.must_confirm = true);
         if matches!(self.progress.state(), State::Pausing | State::Paused | State::Waiting) {
             self.change_to(State::Running);
             self.progress.fault = None;
@@ -205,7 +223,7 @@ fn typed<T: DeserializeOwned>(input: &RawValue) -> Option<T> {
     serde_json::from_slice(&input.payloads.first()?.data).ok()
 }
 
-fn timestamp(ctx: &Context) -> String {
+pub(crate) fn timestamp<W>(ctx: &WorkflowContext<W>) -> String {
     let now = ctx.workflow_time().and_then(|now| jiff::Timestamp::try_from(now).ok());
     now.unwrap_or_default().to_string()
 }

@@ -11,7 +11,7 @@ use crate::context::{Context, RunContext};
 use crate::purge::purge;
 use crate::restore::restore;
 use crate::steps::{self, Stop, clean_up, work};
-use crate::{dynamo, gate, timer};
+use crate::{dynamo, fleet, gate, timer};
 
 /// A run that waits for its window looks this often whether the job file has moved it.
 const LONGEST_WAIT_FOR_WINDOW: Duration = Duration::from_secs(900);
@@ -28,10 +28,7 @@ pub(crate) async fn spell(ctx: &Context) {
     if !done && !ctx.state(|run| run.interrupt.is_cancelled()) && running {
         return; // Only the history is full, or the window was shut; there is nothing to release.
     }
-    let input = ctx.state(|run| Run { is_done: done, ..run.input.clone() });
-    let released = clean_up(ctx, steps::ReleaseStep, input, "the tables").await;
-    let released =
-        released.map(|recovered| ctx.record(None, recovered)).map_err(|stop| ctx.stop(stop)).is_ok();
+    let released = release(ctx, done).await.map_err(|stop| ctx.stop(stop)).is_ok();
     let cancelled = ctx.cancellation_token().is_cancelled();
     ctx.state_mut(|run| {
         let fault = run.progress.fault.as_ref().map(|fault| fault.kind());
@@ -49,6 +46,14 @@ pub(crate) async fn spell(ctx: &Context) {
     });
 }
 
+async fn release(ctx: &Context, is_done: bool) -> Result<(), Stop> {
+    if ctx.state(|run| run.checkpoint.fleet.is_some()) {
+        return fleet::halt(ctx).await;
+    }
+    let input = ctx.state(|run| Run { is_done, ..run.input.clone() });
+    clean_up(ctx, steps::ReleaseStep, input, "the tables").await.map(|recovered| ctx.record(None, recovered))
+}
+
 async fn work_in_window(ctx: &Context) -> Result<bool, Stop> {
     let terms = work(ctx, steps::TermsStep, ctx.state(|run| run.input.clone()), "the job file").await?;
     let window = terms.window.clone();
@@ -63,6 +68,9 @@ async fn work_in_window(ctx: &Context) -> Result<bool, Stop> {
         run.terms = terms;
         run.interrupt.child_token()
     });
+    if ctx.state(|run| !run.terms.servers.is_empty()) {
+        return fleet::fleet(ctx).await;
+    }
     let Some(window) = window else { return discover_and_work(ctx).await };
     if window.opens_in_seconds > 0 {
         ctx.state_mut(|run| run.progress.note = format!("outside its window, {}", window.description));

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use drumlin_proto::{
-    Claim, ClaimInput, Copied, CopyInput, Discovery, Fault, FaultKind, FetchInput, Fetched, Filled, Outcome,
-    PurgeInput, Purged, Run, SegmentInput, Sweep, SweepInput, Tally, Terms, WriteInput,
+    Claim, ClaimInput, Copied, CopyInput, Discovery, Fault, FaultKind, FetchInput, Fetched, Filled, Listing,
+    Outcome, PurgeInput, Purged, Run, SegmentInput, Server, ServerInput, Sweep, SweepInput, Tally, Terms,
+    WriteInput,
 };
 use temporalio_common::ActivityDefinition;
 use temporalio_common::error::IncomingError;
@@ -45,6 +46,8 @@ steps! {
     AlterStep, "drumlin.alter", PurgeInput => ();
     PurgeStep, "drumlin.purge", PurgeInput => Purged;
     SweepStep, "drumlin.sweep", SweepInput => Sweep;
+    ListStep, "drumlin.fleet.list", ServerInput => Listing;
+    WatchStep, "drumlin.fleet.watch", ServerInput => Server;
     ReleaseStep, "drumlin.release", Run => Tally;
     ReportStep, "drumlin.report", Run => ();
 }
@@ -96,7 +99,7 @@ fn interrupt(ctx: &Context) -> Result<WorkflowCancellationToken, Stop> {
         .ok_or(Stop::Interrupted)
 }
 
-async fn execute<A: ActivityDefinition>(
+pub(crate) async fn execute<A: ActivityDefinition>(
     ctx: &Context,
     step: A,
     input: A::Input,

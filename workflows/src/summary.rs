@@ -22,7 +22,8 @@ Request Cancellation settles what has moved, and ends the run.";
 /// One line, for a run that is about to start.
 pub fn title(run: &Run) -> String {
     let table = run.definition.get("table").map(|table| format!(" of {table}")).unwrap_or_default();
-    let source = run.definition.get("source").map(|source| format!(" in {source}")).unwrap_or_default();
+    let source = Some(&run.shard).filter(|shard| !shard.is_empty()).or(run.definition.get("source"));
+    let source = source.map(|source| format!(" in {source}")).unwrap_or_default();
     plain(&format!("{}{table}{source}", word(run.action().as_str_name())))
 }
 

@@ -51,6 +51,8 @@ fn select(table: &Table, era: &Era, path: &str) -> String {
             false => name,
         });
     }
+    let shard = format!("url_decode(regexp_extract({path}, '([^/]*)@[^/]*$', 1)) AS drumlin_shard");
+    values.extend(table.has_shards().then_some(shard));
     // Before version 2, `schema` does not go with `hive_partitioning`.
     let [year, month] = [YEAR, MONTH]
         .map(|folder| format!("regexp_extract({path}, '.*/{folder}=(\\d+)/', 1)::INTEGER AS {folder}"));

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::tables::Table;
 use super::{Namer, literal};
+use crate::format::shard_of;
 
 pub struct Era<'a> {
     /// By the column's place in the table: the name under which the engine finds it, and the type to ask for.
@@ -54,8 +55,8 @@ pub fn clauses(eras: &[Era], path: &str, location: &str) -> Vec<String> {
     let numbered =
         eras.iter().enumerate().flat_map(|(at, era)| era.files.iter().map(move |file| (*file, at)));
     let (files, mut ranges) = (numbered.sorted().collect_vec(), vec![Vec::new(); eras.len()]);
-    // No range leaves its month, where a later file sorts after the others.
-    let month = |file: &str| file.rsplit_once('/').map(|(folder, _)| folder.to_owned());
+    // No range leaves its month and shard, where a later file sorts after the others.
+    let month = |file: &str| file.rsplit_once('/').map(|(folder, _)| format!("{folder}/{}", shard_of(file)));
     for run in files.chunk_by(|a, b| a.1 == b.1 && month(a.0) == month(b.0)) {
         let [first, last] = [0, run.len() - 1].map(|at| literal(&format!("{location}/{}", run[at].0)));
         ranges[run[0].1].push(format!("{path} BETWEEN {first} AND {last}"));

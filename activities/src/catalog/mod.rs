@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use drumlin_proto::FaultKind;
 use serde::Serialize;
 
+use crate::format::{Archive, escaped};
 use crate::job::Job;
 use crate::store::StoreAddress;
 
@@ -50,19 +51,33 @@ pub async fn script(job: &Job, engine: QueryEngine<'_>) -> Result<Script> {
         }
         _ => {}
     }
+    if !job.shard().is_empty() {
+        return wrong(format!("the shards of `{name}` share their table folders; leave out --shard"));
+    }
     let archive = job.archive().await?;
-    let tables = tables::read(&archive).await.context(format!("connection `{}`", to.name))?;
+    let shards = if job.is_fleet() { job.archived_shards().await? } else { [job.shard()].into() };
+    let archives =
+        shards.iter().map(|shard| Archive { store: archive.store.of_shard(escaped(shard)), shelf: None });
+    let tables =
+        tables::read(&Vec::from_iter(archives)).await.context(format!("connection `{}`", to.name))?;
     if tables.is_empty() {
         return wrong(format!(
             "{} holds no rows, so its columns are not known yet; first `drumlin run {name}`",
             archive.store.location()
         ));
     }
-    Ok(match engine {
+    let mut script = match engine {
         QueryEngine::Athena => hive::script(&hive::Athena, name, &tables),
         QueryEngine::Trino(catalog) => hive::script(&hive::Trino { catalog }, name, &tables),
         QueryEngine::DuckDb => duckdb::script(&tables),
-    })
+    };
+    let path = if matches!(engine, QueryEngine::DuckDb) {
+        ""
+    } else {
+        "regexp_extract(\"$path\", '([^/]*)@[^/]*$', 1)"
+    };
+    script.notes.extend((job.is_fleet() && !path.is_empty()).then(|| format!("A row's shard is {path}.")));
+    Ok(script)
 }
 
 /// Hands out names that differ in more than case, in the way that DuckDB renames a file's columns.

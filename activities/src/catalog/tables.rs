@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::Namer;
-use crate::format::{Archive, EXACT_COLUMN, FAMILY_COLUMN, Stored};
+use crate::format::{Archive, EXACT_COLUMN, FAMILY_COLUMN, Stored, shard_of};
 use crate::value::arrow_type;
 
 const MANIFESTS_AT_ONCE: usize = 16;
@@ -51,10 +51,15 @@ pub struct Field {
 /// Each list of names and types, with its files.
 type Shapes = Vec<(Vec<(String, DataType)>, Vec<String>)>;
 
-pub async fn read(archive: &Archive) -> Result<Vec<Table>> {
-    let newest_first = archive.live_manifests().await?.into_iter().rev();
+/// The archives are one job's, and share their table folders.
+pub async fn read(archives: &[Archive]) -> Result<Vec<Table>> {
+    let mut names = Vec::new();
+    for archive in archives {
+        names.extend(archive.live_manifests().await?.into_iter().map(|name| (name, archive)));
+    }
+    let newest_first = names.into_iter().sorted_by(|a, b| b.0.cmp(&a.0));
     let mut segments = stream::iter(newest_first)
-        .map(|name| async move { Stored::open(archive, &name).await })
+        .map(|(name, archive)| async move { Stored::open(archive, &name).await })
         .buffered(MANIFESTS_AT_ONCE);
     let mut folders = BTreeMap::<String, (String, Shapes)>::new();
     while let Some(stored) = segments.try_next().await? {
@@ -72,7 +77,7 @@ pub async fn read(archive: &Archive) -> Result<Vec<Table>> {
         }
     }
     let table = |(folder, (label, shapes))| {
-        Table::new(label, format!("{}/{folder}", archive.store.location()), shapes)
+        Table::new(label, format!("{}/{folder}", archives[0].store.location()), shapes)
     };
     Ok(folders.into_iter().map(table).collect())
 }
@@ -109,6 +114,10 @@ impl Table {
             layout.fields.extend(ours.map(|named| field(&mut table.columns, named)));
         }
         table
+    }
+
+    pub fn has_shards(&self) -> bool {
+        self.layouts.iter().flat_map(|layout| &layout.files).any(|path| !shard_of(path).is_empty())
     }
 
     pub fn years(&self) -> impl Iterator<Item = i16> {

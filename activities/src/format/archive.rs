@@ -14,15 +14,15 @@ use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::FORMAT_VERSION;
-use super::names::{ManifestName, file_name, sequence_of};
+use super::names::{ManifestName, escaped, file_name, sequence_of, unescaped};
 use super::writer::Written;
 use crate::fault::is_damage;
 use crate::shelf::Shelf;
-use crate::store::Store;
+use crate::store::{OWN, Store};
 
 pub const FILES_AT_ONCE: usize = 4;
 
-const OWN: &str = "_drumlin/";
+const FLEET: &str = "_drumlin/fleet/";
 const MANIFESTS: &str = "_drumlin/manifests/";
 const SOURCES: &str = "_drumlin/sources/";
 pub const STAGING: &str = "_drumlin/staging/";
@@ -191,10 +191,25 @@ impl Archive {
         self.create_document(&format!("{SOURCES}{number:06}.json"), source).await
     }
 
+    /// Lists the shard in its fleet's folder, where it is found even once its database is gone.
+    pub async fn enrol(&self, shard: &str) -> Result<()> {
+        self.store.write(&format!("{FLEET}{}", escaped(shard)), b"{}").await.map(drop)
+    }
+
+    pub async fn shards(&self) -> Result<BTreeSet<String>> {
+        Ok(self.store.list(FLEET).await?.iter().map(|name| unescaped(name)).collect())
+    }
+
+    /// For a data file, such that no other attempt or shard has it.
+    pub fn new_name(&self, stem: &str) -> String {
+        let (shard, random) = (&self.store.shard, fastrand::u64(..1 << 48));
+        format!("{shard}{}{stem}-{random:012x}.parquet", if shard.is_empty() { "" } else { "@" })
+    }
+
     /// Uploads files under names that no other attempt has.
     pub async fn stage(&self, segment: &str, files: Vec<Written>) -> Result<Vec<DataFile>> {
         let upload = |Written { mut file, contents }| async move {
-            file.path = format!("{}/{segment}-{:012x}.parquet", file.path, fastrand::u64(..1 << 48));
+            file.path = format!("{}/{}", file.path, self.new_name(segment));
             self.stage_as_named(segment, &file, &contents).await.map(|()| file)
         };
         stream::iter(files).map(upload).buffered(FILES_AT_ONCE).try_collect().await

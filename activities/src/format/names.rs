@@ -3,6 +3,7 @@
 use std::fmt;
 
 use drumlin_proto::Table;
+use percent_encoding::percent_decode_str;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub struct Month {
@@ -29,15 +30,31 @@ impl Month {
 }
 
 /// One path element that cannot climb, hide from Athena or pass for `_drumlin`.
+fn escape(name: &str, signs: &str) -> String {
+    let kept = |at: usize, letter: char| letter.is_alphanumeric() || (at > 0 && signs.contains(letter));
+    let escaped = |letter: char| letter.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect();
+    name.char_indices()
+        .map(|(at, letter)| if kept(at, letter) { letter.into() } else { escaped(letter) })
+        .collect::<Vec<String>>()
+        .concat()
+}
+
+/// A shard's name, as keys have it.
+pub fn escaped(shard: &str) -> String {
+    escape(shard, "_-.")
+}
+
+pub fn unescaped(shard: &str) -> String {
+    percent_decode_str(shard).decode_utf8_lossy().into_owned()
+}
+
+/// The shard that a data file is from, escaped. Empty outside a fleet.
+pub fn shard_of(path: &str) -> &str {
+    file_name(path).split_once('@').unwrap_or_default().0
+}
+
 pub fn table_folder(table: &Table) -> String {
-    let escape = |name: &str| -> String {
-        let kept = |at: usize, letter: char| letter.is_alphanumeric() || (at > 0 && "_-".contains(letter));
-        let escaped = |letter: char| letter.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect();
-        name.char_indices()
-            .map(|(at, letter)| if kept(at, letter) { letter.into() } else { escaped(letter) })
-            .collect::<Vec<String>>()
-            .concat()
-    };
+    let escape = |name: &str| escape(name, "_-");
     let name = table.name();
     if table.label == name.name {
         escape(&name.name)

@@ -37,11 +37,11 @@ impl Lease {
         if self.tables.is_empty() || self.renewed.is_some_and(|renewed| renewed.elapsed() < RENEWED_AFTER) {
             return Ok(());
         }
-        let Ledger { dialect, table, .. } = &self.ledger;
+        let Ledger { dialect, table, shard, .. } = &self.ledger;
         let owners = self
             .tables
             .iter()
-            .map(|label| dialect.text(&format!("table:{:016x}", xxh3_64(label.as_bytes()))))
+            .map(|label| dialect.text(&format!("table:{:016x}{shard}", xxh3_64(label.as_bytes()))))
             .collect_vec();
         let (listed, holder, now) =
             (format!("owner IN ({})", owners.join(", ")), dialect.text(&self.holder), dialect.now());

@@ -19,7 +19,7 @@ pub use recorded::Claimed;
 
 use anyhow::{Context, Result};
 use drumlin_proto::{ChunkEntry, SegmentHead, TableName};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::failpoint;
 use crate::fault::Setback;
@@ -38,6 +38,8 @@ pub struct Ledger {
     dialect: &'static dyn Dialect,
     table: String,
     owner: String,
+    /// Tells its rows from those of other shards. Empty if the ledger is its own.
+    shard: String,
 }
 
 pub struct Head {
@@ -51,7 +53,11 @@ impl Ledger {
         let written = job.source.ledger.as_deref().unwrap_or(DEFAULT_NAME);
         let (schema, name) = written.split_once('.').unwrap_or((default_schema, written));
         let name = TableName::new(schema, name);
-        Self { dialect, table: dialect.qualified(&name), owner: dialect.text(&job.name), name }
+        // The shards of a fleet may share one.
+        let shard = Some(job.shard()).filter(|shard| !shard.is_empty() && schema != default_schema);
+        let shard = shard.map(|shard| format!("@{:016x}", xxh3_64(shard.as_bytes()))).unwrap_or_default();
+        let owner = dialect.text(&format!("{}{shard}", job.name));
+        Self { dialect, table: dialect.qualified(&name), owner, shard, name }
     }
 
     /// The rows of one workflow, where a job can have many open at once.

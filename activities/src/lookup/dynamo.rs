@@ -13,7 +13,13 @@ pub(super) async fn look_up(job: &Job, wanted: &Wanted) -> Result<Answer> {
     loop {
         match look(job, &archive, wanted).await {
             Err(error) if tries < TRIES && is_damage(&error) => tries += 1,
-            records => return Ok(Answer { records: records?, store_requests: archive.store.requests() }),
+            records => {
+                return Ok(Answer {
+                    records: records?,
+                    store_requests: archive.store.requests(),
+                    unasked: Vec::new(),
+                });
+            }
         }
     }
 }
@@ -21,7 +27,8 @@ pub(super) async fn look_up(job: &Job, wanted: &Wanted) -> Result<Answer> {
 /// An item leaves the table for staging, and staging for a manifest. A restore takes it back to the table.
 async fn look(job: &Job, archive: &Archive, wanted: &Wanted) -> Result<Vec<Record>> {
     let live = || async {
-        let found = |record| Record { found_in: FoundIn::Source, table: job.table.clone(), record };
+        let found =
+            |record| Record { found_in: FoundIn::Source, table: job.table.clone(), shard: None, record };
         anyhow::Ok(Vec::from_iter(live_item(job, &wanted.values).await?.map(found)))
     };
     let records = live().await?;

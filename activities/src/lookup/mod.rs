@@ -2,6 +2,7 @@
 
 mod archived;
 mod dynamo;
+mod fleet;
 mod live;
 
 use std::collections::HashSet;
@@ -48,13 +49,18 @@ pub enum FoundIn {
 pub struct Record<T = Value> {
     pub found_in: FoundIn,
     pub table: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<String>,
     pub record: T,
 }
 
+#[derive(Default)]
 pub struct Answer {
     /// Those in the source, then those in the archive from the newest on.
     pub records: Vec<Record>,
     pub store_requests: u64,
+    /// The shards of a fleet that could not be asked, and why.
+    pub unasked: Vec<String>,
 }
 
 /// The values that an index's columns must have.
@@ -107,8 +113,12 @@ impl Wanted {
             cells.push_picked(kin.members[*root].1, &positions);
             are_named(&columns, cells.row(0), &self.values)
         };
-        let record =
-            |root| Record { found_in, table: tree.root().label.clone(), record: document(tree, &kin, root) };
+        let record = |root| Record {
+            found_in,
+            table: tree.root().label.clone(),
+            shard: None,
+            record: document(tree, &kin, root),
+        };
         kin.roots().filter(is_wanted).map(record).collect()
     }
 }
@@ -152,14 +162,24 @@ pub async fn look_up(job: &Job, query: Query) -> Result<Answer> {
     if job.is_on_dynamodb() {
         return dynamo::look_up(job, &wanted).await;
     }
+    if job.fleet().is_some() { fleet::look_up(job, &wanted).await } else { look_up_in(job, &wanted).await }
+}
+
+async fn look_up_in(job: &Job, wanted: &Wanted) -> Result<Answer> {
     // Apart, because opening a store keeps a thread busy with the system's certificates.
     let ask_source = || tokio::spawn(Live::open(job.clone(), wanted.clone()));
     let (mut first, mut tries) = (ask_source(), 1);
     let archive = job.archive().await?;
     loop {
-        match look(first, &archive, &wanted).await {
+        match look(first, &archive, wanted).await {
             Err(error) if tries < TRIES && is_damage(&error) => (first, tries) = (ask_source(), tries + 1),
-            records => return Ok(Answer { records: records?, store_requests: archive.store.requests() }),
+            records => {
+                return Ok(Answer {
+                    records: records?,
+                    store_requests: archive.store.requests(),
+                    unasked: Vec::new(),
+                });
+            }
         }
     }
 }

@@ -8,7 +8,6 @@ use drumlin_proto::Tuning;
 
 use super::{Budget, Limits};
 use crate::classify;
-use crate::connection::Connection;
 use crate::job::Job;
 use crate::sql::{Db, Load, Source, Transaction};
 
@@ -47,7 +46,7 @@ impl Monitor {
         let found = found.into_iter().filter(|(name, _)| !connection.limits.ignore_replicas.contains(name));
         let mut lags: Vec<_> = found.map(|(name, lag)| (name, lag.ok_or(hidden.to_owned()))).collect();
         for (number, url) in connection.limits.replicas.iter().enumerate() {
-            let replica = Source::resolve(&Connection { template: url.clone(), ..connection.clone() })?;
+            let replica = Source::resolve(&connection.replica(url))?;
             let lag = self.lag_of(number, &replica).await.map_err(|error| classify(&error).message);
             lags.push((replica.server, lag.and_then(|lag| lag.ok_or("it is not replicating".to_owned()))));
         }

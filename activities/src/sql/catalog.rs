@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use drumlin_proto::{Column, Relation, Table, TableName};
 
 use super::Db;
+use crate::fleet::Level;
 
 #[derive(Clone, PartialEq)]
 pub struct Index {
@@ -62,6 +63,10 @@ pub trait Catalog: Send + Sync {
     /// What the server calls itself and this database.
     async fn server(&self, db: &mut Db) -> Result<String>;
     async fn default_schema(&self, db: &mut Db) -> Result<String>;
+    /// The databases or schemas that are not the server's own.
+    async fn parts_of_server(&self, _db: &mut Db, _level: Level) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
     /// The tables of a schema that the account can see.
     async fn tables(&self, db: &mut Db, schema: &str) -> Result<Vec<String>>;
     async fn columns(&self, db: &mut Db, name: &TableName) -> Result<Vec<Column>>;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use drumlin_proto::{Column, FaultKind, Table};
 use futures::future::BoxFuture;
+use itertools::Itertools;
 
 use super::{Dialect, Source, Transaction};
 use crate::fault::{Setback, from_sqlx};
@@ -79,7 +80,8 @@ impl Db {
                 *self = Self::connect(&self.source).await?;
             }
             self.in_transaction = true;
-            self.execute(&dialect.begin(kind)).await?;
+            let schema = self.source.schema.iter().map(|schema| dialect.search_first(schema));
+            self.execute(&[dialect.begin(kind)].into_iter().chain(schema).join("; ")).await?;
             if kind != Transaction::Rows || dialect.take_writers_slot(self, slots).await? {
                 return Ok(());
             }

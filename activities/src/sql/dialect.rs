@@ -54,6 +54,12 @@ pub trait Dialect: Catalog + Vitals {
     /// The columns that tell rows apart where the table has no key. Empty if there are none.
     fn place_columns(&self, table: &Table) -> Vec<Column>;
 
+    /// Makes the transaction look for bare names in this schema first.
+    fn search_first(&self, schema: &str) -> String {
+        let first = self.text(&format!("{}, ", self.quote(schema)));
+        format!("SELECT set_config('search_path', {first} || current_setting('search_path'), true)")
+    }
+
     fn end(&self, verb: &str) -> String {
         verb.to_owned()
     }

@@ -11,11 +11,12 @@ use serde::Serialize;
 
 use super::open_source;
 use crate::format::packing::{member_path, places_of};
-use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, check_rows};
+use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, check_rows, escaped, shard_of};
 use crate::job::Job;
 use crate::{classify, index};
 
 const MANIFESTS_AT_ONCE: usize = 16;
+const SHARDS_AT_ONCE: usize = 4;
 
 #[derive(Default, Serialize)]
 pub struct Audit {
@@ -34,9 +35,49 @@ pub struct Audit {
 }
 
 pub async fn audit(job: &Job, full: bool) -> Result<Audit> {
-    let archive = &job.archive().await?;
     // Listed first, since a file is published only after its manifest is sealed.
-    let published = archive.published().await.context(format!("connection `{}`", job.to()?.name))?;
+    let (store, published) = match job.is_fleet() && job.archives_in_place() {
+        true => ("each shard".to_owned(), BTreeMap::new()),
+        false => {
+            let archive = job.archive().await?;
+            (
+                archive.store.location(),
+                archive.published().await.context(format!("connection `{}`", job.to()?.name))?,
+            )
+        }
+    };
+    if job.fleet().is_none() {
+        return audit_shard(job, published, full).await;
+    }
+    let mut published = published.into_iter().into_group_map_by(|(path, _)| shard_of(path).to_owned());
+    let shards = if job.is_fleet() { job.archived_shards().await? } else { [job.shard()].into() };
+    let audit_of = |shard: String| {
+        let own = published.remove(&escaped(&shard)).into_iter().flatten().collect();
+        async move { audit_shard(&job.on_past_shard(&shard), own, full).await }
+    };
+    let audits: Vec<_> = stream::iter(shards).map(audit_of).buffered(SHARDS_AT_ONCE).try_collect().await?;
+    let strays = published.into_values().flatten().filter(|_| job.is_fleet());
+    let problems = strays.map(|(path, _)| format!("{store}/{path} is in no manifest")).sorted().collect();
+    Ok(audits.into_iter().fold(Audit { store, full, problems, ..Audit::default() }, Audit::and))
+}
+
+impl Audit {
+    fn and(mut self, other: Self) -> Self {
+        add_counts(&mut self.tables, other.tables);
+        self.problems.extend(other.problems);
+        Self {
+            files: self.files + other.files,
+            rows: self.rows + other.rows,
+            bytes: self.bytes + other.bytes,
+            unsettled: self.unsettled + other.unsettled,
+            moved_on: self.moved_on + other.moved_on,
+            ..self
+        }
+    }
+}
+
+async fn audit_shard(job: &Job, published: BTreeMap<String, u64>, full: bool) -> Result<Audit> {
+    let archive = &job.archive().await?;
     let mut unsettled = archive.staged_segments().await?;
     let audit = Audit { store: archive.store.location(), full, ..Audit::default() };
     let mut auditor = Auditor { job, archive, audit, published, shelved: BTreeMap::new() };

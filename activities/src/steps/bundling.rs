@@ -159,8 +159,7 @@ async fn stage(archive: &Archive, packing: &Packing, lot: &[Part<'_>]) -> Result
     let fetch = |at: usize| lot[at].0.fetch(lot[at].1);
     let all: Vec<_> = stream::iter(0..lot.len()).map(fetch).buffered(FILES_AT_ONCE).try_collect().await?;
     let (first, file) = lot.first().context("a lot has a file")?;
-    let path =
-        format!("{}{}-bundle-{:012x}.parquet", month_folder(file), first.segment, fastrand::u64(..1 << 48));
+    let path = format!("{}{}", month_folder(file), archive.new_name(&format!("{}-bundle", first.segment)));
     let join = || {
         let mut joiner = Joiner::new()?;
         let offsets: Vec<_> = all.into_iter().map(|contents| joiner.append(contents)).try_collect()?;

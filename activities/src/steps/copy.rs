@@ -21,7 +21,7 @@ use crate::fault::{Setback, setback};
 use crate::format::FORMAT_VERSION;
 use crate::job::Job;
 use crate::pacer::{MOST_WEIGHT, weight};
-use crate::sql::{Budget, Db, Transaction};
+use crate::sql::{Budget, Db, Source, Transaction};
 use crate::tree::{DanglingNotes, Target, approved_tree};
 use crate::walk::UNDATED;
 
@@ -45,6 +45,8 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
     let dangling = DanglingNotes::new(&mut site.db, &target).await?;
     let mut reader = Reader::new(attempt.job, &target, range.clone(), may_be_undated, dangling);
 
+    let mut replica = replica(attempt.job, stretch.pass).await?;
+
     // One chunk is encoded while the next is read.
     let (started, mut rows, mut bytes) = (Instant::now(), 0, 0);
     let mut leaving = 0;
@@ -53,7 +55,7 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
     loop {
         attempt.wait_until_well(Some(&mut site.db)).await?;
         lease.keep(&mut site.db).await?;
-        let chunk = match reader.next(&mut site.db).await {
+        let chunk = match reader.next(replica.as_mut().unwrap_or(&mut site.db)).await {
             Ok(chunk) => chunk,
             Err(error) => return Err(target.blame_catalog(&mut site.db, &stamp, error).await),
         };
@@ -95,6 +97,13 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
         pages: Vec::new(),
     };
     Ok(Copied { segment: Some(site.stage(draft, packer, input.sequence).await?), ..copied })
+}
+
+/// Only the delete's check makes a stale read safe. Rows that have failed it once are read from the primary.
+async fn replica(job: &Job, pass: u32) -> Result<Option<Db>> {
+    let may = job.source.copies_from_replica && pass == 0 && !job.policy.archiving.copies_only;
+    let Some(replica) = job.source.limits.replicas.first().filter(|_| may) else { return Ok(None) };
+    Db::connect(&Source::resolve(&job.source.replica(replica))?).await.map(Some)
 }
 
 impl Site<'_> {

@@ -22,6 +22,7 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
     site.ledger.create_if_missing(&mut site.db).await?;
     site.ledger.lease(&attempt.job.name, &attempt.run.id, plan.moving_tables()).keep(&mut site.db).await?;
     if site.archive.source().await?.is_none() {
+        attempt.job.enrol().await?;
         site.archive.bind(&identity(&mut site.db).await?, false).await?;
     }
     let recovered = site.recover().await?;

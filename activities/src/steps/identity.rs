@@ -20,8 +20,12 @@ pub(super) async fn identity(db: &mut Db) -> Result<SourceIdentity> {
 
 pub fn needs_approval(job: &Job, cause: &str) -> Fault {
     FaultKind::Unsafe.because(format!(
-        "{cause}; once you are sure that this is the right database, run `drumlin approve {} source`",
-        job.name
+        "{cause}; once you are sure that this is the right database, run `drumlin approve {} source{}`",
+        job.name,
+        Some(job.shard())
+            .filter(|shard| !shard.is_empty())
+            .map(|shard| format!(" --shard {shard}"))
+            .unwrap_or_default()
     ))
 }
 
@@ -118,5 +122,6 @@ pub async fn adopt_source(job: &Job) -> Result<SourceIdentity> {
     }
     let newest = staged.keys().filter_map(|segment| sequence_of(segment)).fold(newest, u64::max);
     site.ledger.skip_past(&mut site.db, newest).await?;
+    job.enrol().await?;
     site.archive.bind(&ours, true).await
 }

@@ -33,7 +33,7 @@ use drumlin_proto::{Action, FaultKind, Pulse, Run, Scope, Table};
 use jiff::Timestamp;
 
 use crate::format::Archive;
-use crate::job::{Job, differences};
+use crate::job::Job;
 use crate::ledger::{Lease, Ledger};
 use crate::pacing::{DailyWindow, Rate};
 use crate::sql::{Budget, Db, Source, Transaction};
@@ -109,18 +109,7 @@ impl Attempt<'_> {
 
     /// Fails unless the job is still the one that the run was confirmed with.
     pub fn ensure_confirmed(&self) -> Result<()> {
-        let changes = differences(&self.run.definition, &self.job.definition()?);
-        if !self.run.definition.is_empty() && !changes.is_empty() {
-            let (job, changes) = (&self.job.name, changes.join("; "));
-            let advice = format!(
-                "restart the worker with the right file, or start anew with `drumlin run {job} --restart`, \
-                 and use `drumlin schedule apply` if the job has a schedule"
-            );
-            return Err(FaultKind::Unsafe
-                .because(format!("the worker's job file differs from the run: {changes}; {advice}"))
-                .into());
-        }
-        Ok(())
+        self.job.ensure_defined_as(&self.run.definition)
     }
 
     pub fn is_finishing(&self) -> bool {

@@ -8,6 +8,9 @@ use crate::job::Job;
 
 /// Writes, rewrites and removes one small object, where the next run would clear it as a stray.
 pub async fn check_store_is_writable(job: &Job) -> Result<()> {
+    if job.is_fleet() && job.archives_in_place() {
+        return Ok(());
+    }
     let probe = async {
         let store = job.archive().await?.store;
         let key = format!("_drumlin/staging/{}/probe", segment_id(0));

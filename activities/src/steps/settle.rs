@@ -14,7 +14,7 @@ use super::rewrite::{families_at, rewrite};
 use super::{Attempt, Site, into};
 use crate::fault::is_damage;
 use crate::format::packing::loose_key;
-use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, places, staged_key};
+use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, file_name, places, staged_key};
 use crate::ledger::{Head, Pending};
 use crate::{failpoint, index, shelf};
 
@@ -224,7 +224,7 @@ async fn publish(stored: &Stored<'_>, name: &ManifestName) -> Result<()> {
     if files.is_empty() || archive.manifest(&name.next()).await?.is_some() {
         return Ok(());
     }
-    let own = files.iter().filter(|file| file.path.contains(&format!("/{sealed_by}-"))).cloned();
+    let own = files.iter().filter(|file| file_name(&file.path).contains(&format!("{sealed_by}-"))).cloned();
     let publish = |file: DataFile| async move {
         match archive.copy_intact(&staged_key(sealed_by, &file), &stored.settled_key(&file), &file).await {
             // An earlier attempt has got further.

@@ -1,7 +1,8 @@
 //! Terms: what the workflow must know of the worker's job file. It needs no database.
 
 use anyhow::Result;
-use drumlin_proto::{Action, FaultKind, Terms};
+use drumlin_proto::{Action, FaultKind, Server, Terms};
+use drumlin_workflows::region_queue;
 use jiff::Timestamp;
 
 use super::Attempt;
@@ -19,7 +20,17 @@ pub fn terms(attempt: &Attempt<'_>) -> Result<Terms> {
         let cause = format!("the worker's job file differs from the run: {}; {advice}", changes.join("; "));
         return Err(FaultKind::Unsafe.because(cause).into());
     }
+    let fleet = job.fleet().filter(|_| job.is_fleet());
+    let servers = fleet.iter().flat_map(|fleet| {
+        fleet.servers.iter().map(|(name, server)| Server {
+            name: name.clone(),
+            task_queue: server.task_queue.iter().map(|queue| region_queue(&job.name, queue)).collect(),
+            shards_at_once: fleet.shards_at_once,
+            ..Server::default()
+        })
+    });
     Ok(Terms {
+        servers: servers.collect(),
         is_by_function: job.function().is_some(),
         action: job.action().into(),
         max_rows: policy.max_rows.unwrap_or(0),

@@ -22,6 +22,8 @@ use futures::future::BoxFuture;
 use crate::connection::Connection;
 use crate::{classify, failpoint};
 
+/// The folder of all that is not a table's rows.
+pub const OWN: &str = "_drumlin/";
 const TRIES: u32 = 3;
 
 /// Keys are relative to one job's folder. Whatever a call has acknowledged survives a crash.
@@ -113,12 +115,14 @@ pub struct Store {
     /// Without credentials.
     pub address: String,
     job: String,
+    /// Escaped. Empty unless this is one shard's view of a fleet's folder.
+    pub shard: String,
     requests: Arc<AtomicU64>,
 }
 
 impl Store {
     pub fn new(backend: Arc<dyn Backend>, address: String, job: &str) -> Self {
-        Self { backend, address, job: job.to_owned(), requests: Arc::default() }
+        Self { backend, address, job: job.to_owned(), shard: String::new(), requests: Arc::default() }
     }
 
     pub async fn open(address: &StoreAddress, job: &str, storage: &Storage) -> Self {
@@ -131,12 +135,24 @@ impl Store {
         Self::new(backend, address.to_string(), job)
     }
 
+    /// The shards of a fleet share the table folders, and each has all else to itself.
+    pub fn of_shard(&self, shard: String) -> Self {
+        Self { shard, ..self.clone() }
+    }
+
+    fn key(&self, key: &str) -> String {
+        match key.strip_prefix(OWN).filter(|_| !self.shard.is_empty()) {
+            Some(own) => format!("{OWN}shards/{}/{own}", self.shard),
+            None => key.to_owned(),
+        }
+    }
+
     pub fn location(&self) -> String {
         format!("{}/{}", self.address, self.job)
     }
 
     pub fn damaged(&self, key: &str, how: &str) -> Fault {
-        FaultKind::Damaged.because(format!("{}/{key} {how}", self.location()))
+        FaultKind::Damaged.because(format!("{}/{} {how}", self.location(), self.key(key)))
     }
 
     /// How many calls have been made since it was opened.
@@ -146,6 +162,7 @@ impl Store {
 
     /// False may also mean that an earlier try of this very call got through.
     pub async fn create(&self, key: &str, contents: &File) -> Result<bool> {
+        let key = &self.key(key);
         let create = || async move {
             let mut contents = failpoint::spoil("store.given", contents.try_clone()?)?;
             contents.rewind()?;
@@ -161,6 +178,7 @@ impl Store {
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<File>> {
+        let key = &self.key(key);
         self.call("store.got", key, || self.backend.get(key)).await
     }
 
@@ -173,7 +191,8 @@ impl Store {
     }
 
     pub async fn read_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>> {
-        match self.call("store.got", key, || self.backend.get_range(key, range.clone())).await? {
+        let whole = &self.key(key);
+        match self.call("store.got", whole, || self.backend.get_range(whole, range.clone())).await? {
             Some(bytes) if bytes.len() as u64 != range.end - range.start => {
                 Err(self.damaged(key, "is shorter than it was written").into())
             }
@@ -188,14 +207,17 @@ impl Store {
 
     /// The size of each object in the folder whose name sorts above `after`.
     pub async fn sizes(&self, folder: &str, after: &str) -> Result<BTreeMap<String, u64>> {
+        let folder = &self.key(folder);
         self.call("store.listed", folder, || self.backend.list(folder, after)).await
     }
 
     pub async fn copy(&self, from: &str, to: &str, replace: bool) -> Result<()> {
+        let (from, to) = (&self.key(from), &self.key(to));
         self.call("store.copied", to, || self.backend.copy(from, to, replace)).await
     }
 
     pub async fn remove(&self, key: &str) -> Result<()> {
+        let key = &self.key(key);
         self.call("store.removed", key, || self.backend.remove(key)).await
     }
 

@@ -23,7 +23,7 @@ use itertools::Itertools;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::OnceCell;
 
-use super::{Backend, Storage};
+use super::{Backend, OWN, Storage};
 use crate::fault::from_store;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -153,7 +153,7 @@ impl Backend for S3 {
         if replace || send(head.send(), 0, no_such_key).await?.is_none() {
             let from =
                 self.key(from).split('/').map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC)).join("/");
-            let class = self.storage.class.as_deref().filter(|_| !to.starts_with("_drumlin/"));
+            let class = self.storage.class.as_deref().filter(|_| !to.starts_with(OWN));
             let request = self
                 .client
                 .copy_object()

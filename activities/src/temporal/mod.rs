@@ -2,23 +2,27 @@
 
 mod attributes;
 mod pulse;
+mod status;
 mod step;
+mod watch;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use drumlin_proto::{
-    Claim, ClaimInput, Copied, CopyInput, Discovery, FetchInput, Fetched, Filled, Outcome, PurgeInput,
-    Purged, Run, SegmentInput, Sweep, SweepInput, Tally, Terms, WriteInput,
+    Claim, ClaimInput, Copied, CopyInput, Discovery, FetchInput, Fetched, Filled, Listing, Outcome,
+    PurgeInput, Purged, Run, SegmentInput, Server, ServerInput, Sweep, SweepInput, Tally, Terms, WriteInput,
 };
 use drumlin_workflows::steps;
 use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
+pub use status::Status;
+
 use crate::job::{Job, Work};
 use crate::steps::{copy, delete, discover, report, restore, settle, terms, verify};
-use crate::{backfill, dynamo, purge};
+use crate::{backfill, dynamo, fleet, purge};
 
 /// The activities for a set of jobs.
 #[derive(Clone)]
@@ -202,11 +206,36 @@ impl Activities {
         step.supervise(attempt, backfill::verify::verify(attempt)).await
     }
 
+    #[activity(definition = steps::ListStep)]
+    pub async fn list(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: ServerInput,
+    ) -> Result<Listing, ActivityError> {
+        let step = self.step(&ctx, input.run)?.on_server(&input.server.unwrap_or_default().name)?;
+        let attempt = &step.attempt();
+        step.supervise(attempt, fleet::list(attempt)).await
+    }
+
+    #[activity(definition = steps::WatchStep)]
+    pub async fn watch(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: ServerInput,
+    ) -> Result<Server, ActivityError> {
+        let (step, order) = (self.step(&ctx, input.run.clone())?.unbounded(), input.order());
+        let attempt = &step.attempt();
+        step.linger(attempt, watch::watch(attempt, &ctx.client(), input.server.unwrap_or_default(), order))
+            .await
+    }
+
     #[activity(definition = steps::ReleaseStep)]
     pub async fn release(self: Arc<Self>, ctx: ActivityContext, input: Run) -> Result<Tally, ActivityError> {
         let step = self.step(&ctx, Some(input))?;
         let attempt = &step.attempt();
         match attempt.job.work {
+            // It was stopped before it had begun a shard.
+            _ if attempt.job.is_fleet() => Ok(Tally::default()),
             _ if attempt.job.is_on_dynamodb() => step.supervise(attempt, dynamo::release(attempt)).await,
             Work::Archive { .. } => step.supervise(attempt, discover::release(attempt)).await,
             Work::Backfill(_) => step.supervise(attempt, backfill::begin::release(attempt)).await,

@@ -25,7 +25,7 @@ const HEARTBEAT_EVERY: Duration = Duration::from_millis(500);
 const LINGERING_HEARTBEAT_EVERY: Duration = Duration::from_secs(3);
 const TIME_TO_FINISH: Duration = Duration::from_secs(5);
 const VOUCH_EVERY: Duration = Duration::from_secs(1);
-/// Of one kind, for one job. A hundred clean-ups would otherwise open a hundred connections.
+/// Of one kind, for one job and server. A hundred clean-ups would otherwise open a hundred connections.
 const MOST_STEPS_AT_ONCE: usize = 8;
 /// A step's first failures often pass at once, and are not worth telling.
 const FIRST_TOLD_FAILURE: u32 = 4;
@@ -50,6 +50,7 @@ pub(super) struct Step<'a> {
     job: Job,
     run: Run,
     draining: &'a AtomicBool,
+    is_bounded: bool,
 }
 
 impl Activities {
@@ -61,15 +62,25 @@ impl Activities {
         let run = run.unwrap_or_default();
         let unknown = || FaultKind::Usage.because(format!("the worker's job file has no job `{}`", run.job));
         let hosted = self.jobs.get(&run.job).ok_or_else(|| failure(unknown()))?;
-        let job = match run.action() {
-            Action::Restore => hosted.job.clone(),
-            _ => hosted.job.with_params(run.params.clone()).map_err(|error| failure(classify(&error)))?,
-        };
-        Ok(Step { ctx, hosted, job, run, draining: &self.draining })
+        let job = hosted.job.on_shard(&run.shard).and_then(|job| match run.action() {
+            Action::Restore => Ok(job),
+            _ => job.with_params(run.params.clone()),
+        });
+        let job = job.map_err(|error| failure(classify(&error)))?;
+        Ok(Step { ctx, hosted, job, run, draining: &self.draining, is_bounded: true })
     }
 }
 
 impl Step<'_> {
+    pub fn on_server(self, name: &str) -> Result<Self, ActivityError> {
+        Ok(Self { job: self.job.on_server(name).map_err(|error| failure(classify(&error)))?, ..self })
+    }
+
+    /// For work that opens no connection.
+    pub fn unbounded(self) -> Self {
+        Self { is_bounded: false, ..self }
+    }
+
     pub fn attempt(&self) -> Attempt<'_> {
         // A retry starts from the count that the last attempt reached.
         let last = self.ctx.heartbeat_details().deserialize::<Pulse>().ok().flatten().unwrap_or_default();
@@ -152,7 +163,7 @@ impl Step<'_> {
             }
         };
         let work = async {
-            let _place = self.places(name).acquire_owned().await?;
+            let _place = self.places(name).acquire_many_owned(self.is_bounded.into()).await?;
             let _counted = metrics::InProgress::new(job, name);
             failpoint::hit("step.begun").await?;
             let result = work.await?;
@@ -164,15 +175,16 @@ impl Step<'_> {
             never = heartbeats => never,
         };
         let (run, seconds) = (&self.run.id, began.elapsed().as_secs_f64());
+        let shard = Some(&self.run.shard).filter(|shard| !shard.is_empty());
         let fault = match result {
             Ok(result) => {
-                tracing::info!(job, run, step = name, attempt = attempt.number, seconds, "done");
+                tracing::info!(job, shard, run, step = name, attempt = attempt.number, seconds, "done");
                 teller.take_back().await;
                 return Ok(result);
             }
             Err(error) => classify(&error),
         };
-        tracing::warn!(job, run, step = name, attempt = attempt.number, seconds, "{fault}");
+        tracing::warn!(job, shard, run, step = name, attempt = attempt.number, seconds, "{fault}");
         metrics::failed(job, name, fault.kind());
         self.ctx
             .record_heartbeat(Pulse { total: pulse().total, sweep: pulse().sweep, ..Pulse::default() })
@@ -186,7 +198,10 @@ impl Step<'_> {
 
     fn places(&self, name: &str) -> Arc<Semaphore> {
         let mut places = self.hosted.places.lock().expect("no panic under this lock");
-        places.entry(name.to_owned()).or_insert_with(|| Arc::new(Semaphore::new(MOST_STEPS_AT_ONCE))).clone()
+        places
+            .entry(format!("{name} {}", self.job.source.server_name()))
+            .or_insert_with(|| Arc::new(Semaphore::new(MOST_STEPS_AT_ONCE)))
+            .clone()
     }
 }
 

@@ -43,6 +43,7 @@ mod dynamo_purge;
 mod dynamo_swap;
 mod embedded;
 mod errors;
+mod fleets;
 mod gates;
 mod grants;
 mod harness;

@@ -49,6 +49,9 @@ impl<'a> Follower<'a> {
             return Ok(());
         }
         let advice = match self.runs.is_hosted {
+            true if let Some(region) = self.job.region() => {
+                format!("start one with `drumlin worker --task-queue {region}`")
+            }
             true => format!("start the program that hosts it on task queue `{}`", self.runs.task_queue),
             false => format!("start one with `drumlin worker`{otherwise}"),
         };
@@ -73,7 +76,7 @@ impl<'a> Follower<'a> {
             let parts =
                 Part::turns_of(self.job).ok().flatten().map(Part::Turns).into_iter().chain([Part::Workflow]);
             self.workflows =
-                parts.map(|part| self.temporal.host(&self.job.name, part, Role::Command)).collect();
+                parts.map(|part| self.temporal.host(&self.runs.task_queue, part, Role::Command)).collect();
         }
     }
 
@@ -82,9 +85,10 @@ impl<'a> Follower<'a> {
             return;
         }
         self.host_workflow();
-        let activities = || Part::Activities(Activities::new([self.job.clone()]));
+        let activities =
+            || Part::Activities(Activities::new([self.job.whole_fleet().unwrap_or(self.job.clone())]));
         self.activities
-            .get_or_insert_with(|| self.temporal.host(&self.job.name, activities(), Role::Command));
+            .get_or_insert_with(|| self.temporal.host(&self.runs.task_queue, activities(), Role::Command));
     }
 
     fn check_workers(&mut self) -> Result<()> {

@@ -11,6 +11,9 @@ pub async fn history(job: &Job, output: Output) -> Result<Exit> {
         let cause = "a job on DynamoDB has no ledger; see `drumlin status`, or its runs in Temporal";
         return Err(FaultKind::Usage.because(cause).into());
     }
+    if job.is_fleet() {
+        return Err(job.source.needs_a_shard().into());
+    }
     let reports =
         reports(job).await?.into_iter().map(|ended| Report::new(job, Some(&Status::of_report(ended))));
     output.result(&History(reports.collect()));

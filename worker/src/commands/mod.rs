@@ -10,6 +10,7 @@ pub mod get;
 pub mod history;
 pub mod init;
 pub mod plan;
+mod plan_fleet;
 pub mod rejects;
 pub mod restore;
 pub mod run;

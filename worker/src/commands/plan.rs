@@ -1,3 +1,5 @@
+use std::fmt::Display;
+
 use anyhow::Result;
 use drumlin_activities::dynamo::{self, DynamoPlan};
 use drumlin_activities::{
@@ -5,7 +7,10 @@ use drumlin_activities::{
 };
 use drumlin_proto::{Action, Checkpoint, Run, Scope};
 use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
 
+use super::plan_fleet::FleetPlan;
 use crate::cli::Exit;
 use crate::show::{BackfillPlanView, DynamoPlanView, Output, PlanView};
 use crate::temporal::{Part, Temporal};
@@ -17,18 +22,17 @@ pub async fn plan(job: &Job, sample: u64, output: Output) -> Result<Exit> {
         Some(api) => Temporal::connect().await?.in_turn_at(&api, planning).await?,
         None => planning.await?,
     };
-    match &plan {
-        AnyPlan::Rows(plan) => output.result(&PlanView::in_full(job, plan)),
-        AnyPlan::Dynamo(plan) => output.result(&DynamoPlanView { job, plan, action, in_full: true }),
-        AnyPlan::Backfill(plan) => output.result(&BackfillPlanView { job: &job.name, plan, in_full: true }),
-    }
-    Ok(if plan.findings().refusals.is_empty() { Exit::Done } else { Exit::Unsafe })
+    let (text, value) = plan.shown(job, action, true);
+    output.message(&text, &value);
+    let has_obstacle = matches!(&plan, AnyPlan::Fleet(fleet) if fleet.has_obstacle());
+    Ok(if plan.findings().refusals.is_empty() && !has_obstacle { Exit::Done } else { Exit::Unsafe })
 }
 
 pub(super) enum AnyPlan {
     Rows(Plan),
     Backfill(BackfillPlan),
     Dynamo(Box<DynamoPlan>),
+    Fleet(FleetPlan),
 }
 
 impl AnyPlan {
@@ -41,6 +45,8 @@ impl AnyPlan {
         scope: Option<Scope>,
     ) -> Result<Self> {
         Ok(match action {
+            _ if job.is_fleet() && sample > 0 => return Err(job.source.needs_a_shard().into()),
+            _ if job.is_fleet() => Self::Fleet(FleetPlan::make(job, action, as_of, afresh, scope).await?),
             _ if job.is_on_dynamodb() && action != Action::Backfill => {
                 Self::Dynamo(Box::new(dynamo::plan(job, action, as_of, &scope.unwrap_or_default()).await?))
             }
@@ -56,31 +62,56 @@ impl AnyPlan {
             Self::Rows(plan) => &plan.findings,
             Self::Backfill(plan) => &plan.findings,
             Self::Dynamo(plan) => &plan.findings,
+            Self::Fleet(plan) => &plan.findings,
+        }
+    }
+
+    /// The tables that a run may change, each with the way that leads to it.
+    pub fn tables(&self) -> Vec<String> {
+        match self {
+            Self::Rows(plan) => plan.changes.clone(),
+            Self::Backfill(_) => Vec::new(),
+            Self::Dynamo(plan) => vec![plan.table.clone()],
+            Self::Fleet(plan) => plan.tables(),
+        }
+    }
+
+    pub fn estimated_rows(&self) -> u64 {
+        match self {
+            Self::Rows(plan) => plan.estimated_rows,
+            Self::Backfill(plan) => plan.estimated_rows,
+            Self::Dynamo(_) | Self::Fleet(_) => 0,
         }
     }
 
     /// A run of the job as a person who has seen this plan accepts it.
     pub fn accepted(&self, job: &Job, action: Action) -> Result<Run> {
-        let tables = match self {
-            Self::Rows(plan) => plan.changes.clone(),
-            Self::Backfill(_) => Vec::new(),
-            Self::Dynamo(plan) => vec![plan.table.clone()],
-        };
         Ok(Run {
             action: action.into(),
             params: job.params.clone(),
+            shard: job.shard(),
             definition: job.definition()?,
             safeguards: job.policy.safeguards(),
-            checkpoint: Some(Checkpoint { tables, ..Checkpoint::default() }),
+            checkpoint: Some(Checkpoint { tables: self.tables(), ..Checkpoint::default() }),
             ..Run::new(&job.name)
         })
     }
 
     pub fn brief(&self, job: &Job, action: Action) -> String {
+        self.shown(job, action, false).0
+    }
+
+    /// As text and as JSON. Before a run it is not shown in full.
+    pub fn shown(&self, job: &Job, action: Action, in_full: bool) -> (String, Value) {
+        fn both(view: impl Display + Serialize) -> (String, Value) {
+            (view.to_string(), json!(view))
+        }
         match self {
-            Self::Rows(plan) => PlanView::brief(job, action, plan).to_string(),
-            Self::Backfill(plan) => BackfillPlanView { job: &job.name, plan, in_full: false }.to_string(),
-            Self::Dynamo(plan) => DynamoPlanView { job, plan, action, in_full: false }.to_string(),
+            Self::Rows(plan) if in_full => both(PlanView::in_full(job, plan)),
+            Self::Rows(plan) => both(PlanView::brief(job, action, plan)),
+            Self::Backfill(plan) => both(BackfillPlanView { job: &job.name, plan, in_full }),
+            Self::Dynamo(plan) => both(DynamoPlanView { job, plan, action, in_full }),
+            Self::Fleet(plan) => both(plan.view(job, action, in_full)),
         }
     }
 }

@@ -34,6 +34,9 @@ pub async fn restore(job: &Job, which: Which, options: run::Options, output: Out
             .because("--into is for SQL; DynamoDB's items go back to the job's table")
             .into());
     }
+    if which.into.is_some() && job.is_fleet() {
+        return Err(job.source.needs_a_shard().into());
+    }
     let zone = job.age.as_ref().map_or(TimeZone::UTC, |age| age.zone.clone());
     let instant =
         |text: String| times::instant(&text.into(), &zone).map_err(|cause| FaultKind::Usage.because(cause));

@@ -1,8 +1,10 @@
 //! `schedule apply`, `pause` and `resume`.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use drumlin_activities::Job;
-use drumlin_proto::{FaultKind, Launch};
+use drumlin_proto::{FaultKind, Launch, server_key};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -104,8 +106,16 @@ async fn apply(temporal: &Temporal, file: &JobFile) -> Result<Vec<(String, &'sta
 
 /// Tells a file that has moved from a copy of it for another database.
 fn has_same_source(launch: &Launch, job: &Job) -> bool {
-    let theirs = launch.run.as_ref().and_then(|run| run.definition.get("source"));
-    job.definition().is_ok_and(|ours| ours.get("source") == theirs)
+    let sources = |definition: BTreeMap<String, String>| {
+        definition
+            .into_iter()
+            .filter(|(key, _)| key == "source" || key.starts_with(&server_key("")))
+            .collect_vec()
+    };
+    let theirs = sources(launch.run.clone().unwrap_or_default().definition);
+    job.definition()
+        .map(sources)
+        .is_ok_and(|ours| ours == theirs || ours.iter().any(|one| theirs.contains(one)))
 }
 
 /// The runs will go by the definition and the tables that are planned here.

@@ -86,22 +86,26 @@ impl Service {
             .split('/')
             .skip(1)
             .map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
-        let parts: Vec<_> = parts.collect();
+        let mut parts: Vec<_> = parts.collect();
+        let has_shard = parts.len() > 4 && parts[2] == "shards" && !parts[3].is_empty();
+        let shard = if has_shard { parts.drain(2..4).next_back() } else { None }.unwrap_or_default();
         let (job, query) = match (&parts.iter().map(String::as_str).collect::<Vec<_>>()[..], pairs) {
             (["jobs", job, "records"], [(column, value)]) => (*job, Query::By(column.clone(), value.clone())),
             (["jobs", job, "records", _, ..], []) => (*job, Query::Key(parts[3..].to_vec())),
             _ => return Err((StatusCode::BAD_REQUEST, PATHS.to_owned())),
         };
         let (is_by_key, _turn) = (matches!(query, Query::Key(_)), self.turns.acquire().await);
-        let answer = async { look_up(self.file.job(job)?, query).await }.await.map_err(|error| {
-            let fault = classify(&error);
-            let status = match fault.kind() {
-                FaultKind::Usage => StatusCode::BAD_REQUEST,
-                FaultKind::Transient => StatusCode::SERVICE_UNAVAILABLE,
-                _ => StatusCode::INTERNAL_SERVER_ERROR,
-            };
-            (status, fault.message)
-        })?;
+        let answer = async { look_up(&self.file.job(job)?.on_shard(&shard)?, query).await }.await.map_err(
+            |error| {
+                let fault = classify(&error);
+                let status = match fault.kind() {
+                    FaultKind::Usage => StatusCode::BAD_REQUEST,
+                    FaultKind::Transient => StatusCode::SERVICE_UNAVAILABLE,
+                    _ => StatusCode::INTERNAL_SERVER_ERROR,
+                };
+                (status, fault.message)
+            },
+        )?;
         let status =
             if is_by_key && answer.records.is_empty() { StatusCode::NOT_FOUND } else { StatusCode::OK };
         Ok((status, body(answer, is_by_key)))

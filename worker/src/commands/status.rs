@@ -46,6 +46,7 @@ async fn all_runs(temporal: &Temporal, jobs: &[Job]) -> Result<Vec<Report>> {
         let usual = temporal.runs_of(job);
         let others = listed.extract_if(.., |(runs, progress)| {
             progress.job == job.name
+                && progress.shard == job.shard()
                 && runs.id() != usual.id()
                 && (job.params.is_empty() || progress.params == job.params)
         });
@@ -64,6 +65,18 @@ async fn report(temporal: &Temporal, job: &Job, runs: Runs) -> Result<Report> {
         status => status,
     };
     let mut report = Report::new(job, status.as_ref());
+    if let Some(Status { progress, .. }) = status.filter(|status| status.progress.is_fleet) {
+        let shards = temporal.shards_of(job, &runs, &progress).await?;
+        report.shards =
+            shards.iter().map(|(shard, status)| Report::of_shard(job, shard, status.as_ref())).collect();
+        let tied = job.fleet().into_iter().flat_map(|fleet| &fleet.servers);
+        for (name, region) in tied.filter_map(|(name, server)| Some((name, server.task_queue.as_ref()?))) {
+            if report.is_at_work() && !temporal.runs_of(&job.on_server(name)?).is_polled_by(None).await? {
+                let advice = format!("start `drumlin worker --task-queue {region}`");
+                report.reason = Some(format!("no worker is polling for the shards of `{name}`; {advice}"));
+            }
+        }
+    }
     if report.is_at_work() && !runs.is_polled_by(None).await? {
         report.reason = Some(match runs.is_hosted {
             true => format!("no worker is polling task queue `{}`", runs.task_queue),

@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
-use drumlin_activities::{Activities, metrics};
+use drumlin_activities::{Activities, Job, metrics};
 use drumlin_proto::FaultKind;
+use drumlin_workflows::{job_queue, region_queue};
 use futures::future::{select_all, try_join_all};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -19,12 +20,29 @@ use crate::temporal::{Hosted, Part, Role, Temporal};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn worker(file: &JobFile, listen: Option<SocketAddr>) -> Result<Exit> {
-    let jobs: Vec<_> = file.jobs.iter().filter(|job| job.policy.task_queue.is_none()).cloned().collect();
+#[derive(clap::Args)]
+pub struct Options {
+    /// Serve /metrics and /healthz here, such as 127.0.0.1:9464
+    #[arg(long, env = "DRUMLIN_LISTEN", value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// Work only on the shards that are tied to this `task_queue`
+    #[arg(long, env = "DRUMLIN_TASK_QUEUE", value_name = "NAME")]
+    task_queue: Option<String>,
+}
+
+pub async fn worker(file: &JobFile, Options { listen, task_queue }: Options) -> Result<Exit> {
+    let is_ours = |job: &&Job| match &task_queue {
+        None => job.policy.task_queue.is_none(),
+        tied => {
+            job.fleet().is_some_and(|fleet| fleet.servers.values().any(|server| server.task_queue == *tied))
+        }
+    };
+    let jobs: Vec<_> = file.jobs.iter().filter(is_ours).cloned().collect();
     if jobs.is_empty() {
-        return Err(FaultKind::Usage
-            .because("the job file has no jobs to work on, other than those with a `task_queue`")
-            .into());
+        let none = task_queue.map(|name| format!("no job has a shard with `task_queue = \"{name}\"`"));
+        let none = none
+            .unwrap_or("the job file has no jobs to work on, other than those with a `task_queue`".into());
+        return Err(FaultKind::Usage.because(none).into());
     }
     let (temporal, (stop, is_stopping)) = (Arc::new(Temporal::connect().await?), watch::channel(false));
     if let Some(address) = listen {
@@ -40,7 +58,8 @@ pub async fn worker(file: &JobFile, listen: Option<SocketAddr>) -> Result<Exit> 
         apis.into_iter().flatten().map(|api| temporal.host("", Part::Turns(api), Role::Dedicated)).collect();
     for job in &jobs {
         let parts = [Part::Workflow, Part::Activities(activities.clone())];
-        hosted.extend(parts.map(|part| temporal.host(&job.name, part, Role::Dedicated)));
+        let queue = task_queue.as_ref().map_or(job_queue(&job.name), |tied| region_queue(&job.name, tied));
+        hosted.extend(parts.map(|part| temporal.host(&queue, part, Role::Dedicated)));
         tracing::info!(job = job.name, "working");
     }
     if let Some(ui) = temporal.ui() {

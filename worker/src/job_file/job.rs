@@ -168,6 +168,9 @@ impl JobTable {
             max_family_rows,
             max_family_bytes: self.max_family_bytes.map_or(family_bytes, |bytes| bytes.get().into()),
         };
+        if job.is_fleet() && (is_dynamo || self.function) {
+            return Err(Mistake::at(&name, "a fleet takes only jobs on SQL tables"));
+        }
         if is_dynamo {
             return self.check_dynamo(&job).map(|()| job).map_err(|message| Mistake::at(&name, message));
         }

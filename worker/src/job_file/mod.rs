@@ -3,6 +3,7 @@
 mod archiving;
 mod backfill;
 mod dynamo;
+mod fleet;
 mod job;
 mod limits;
 mod policy;
@@ -61,6 +62,13 @@ struct ConnectionTable {
     ignore_replicas: Vec<String>,
     rows_per_second: Option<NonZeroU32>,
     prices: Option<Prices>,
+    #[serde(default)]
+    copy_from_replica: bool,
+    #[serde(default)]
+    shards: BTreeMap<String, toml::Value>,
+    databases: Option<String>,
+    schemas: Option<String>,
+    shards_at_once: Option<u32>,
 }
 
 /// A connection, with what only an API needs of it.
@@ -140,14 +148,22 @@ impl JobFile {
                     .try_into()
                     .map_err(|error| Mistake { place: place.clone(), ..Mistake::from(error) })?,
             };
-            if table.url.is_none() && table.rate.is_none() {
+            if table.url.is_none() && table.rate.is_none() && table.shards.is_empty() {
                 return Err(Mistake { place, message: "missing key `url`".into() });
             }
             let (template, ledger) = (table.url.clone().unwrap_or_default(), table.ledger.clone());
             let limits = table.prices.map(Prices::checked).transpose().and(table.limits());
-            let limits = limits.map_err(|message| Mistake { place, message })?;
-            let connection =
-                Connection { name: name.clone(), template, base: base.to_owned(), ledger, limits };
+            let both = limits.and_then(|limits| Ok((limits, table.fleet()?)));
+            let (limits, fleet) = both.map_err(|message| Mistake { place, message })?;
+            let connection = Connection {
+                name: name.clone(),
+                template,
+                base: base.to_owned(),
+                ledger,
+                limits,
+                copies_from_replica: table.copy_from_replica,
+                place: fleet.map(Into::into),
+            };
             connections.insert(
                 name.clone(),
                 Defined { connection, table, function: drumlin.functions.get(&name).cloned() },

@@ -3,6 +3,7 @@
 mod audit;
 mod backfill;
 mod dynamo;
+mod fleet;
 mod meter;
 mod overview;
 mod plan;
@@ -18,6 +19,7 @@ use serde_json::json;
 pub use audit::AuditView;
 pub use backfill::{BackfillPlanView, RejectsView};
 pub use dynamo::{ComparisonView, DynamoPlanView};
+pub use fleet::{FleetPlanView, ShardLine};
 pub use meter::Meter;
 pub use overview::{History, Overview};
 pub use plan::PlanView;

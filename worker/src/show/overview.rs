@@ -63,3 +63,16 @@ impl fmt::Display for History {
         )
     }
 }
+
+pub(super) fn shard_lines(f: &mut fmt::Formatter<'_>, shards: &[Report]) -> fmt::Result {
+    if shards.is_empty() {
+        return Ok(());
+    }
+    let lines = shards.iter().map(|run| {
+        let [rows, stayed] = [run.rows, run.rows_stayed()].map(|count| HumanCount(count).to_string());
+        let note = run.reason.as_ref().map(|reason| reason.replace('\n', " ")).or(run.pace());
+        vec![run.shard.clone(), run.state.clone(), rows, stayed, note.unwrap_or_default()]
+    });
+    writeln!(f)?;
+    columns(f, heading(&["shard", "state", "rows", "stayed", ""]).into_iter().chain(lines), &[2, 3])
+}

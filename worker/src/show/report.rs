@@ -12,12 +12,15 @@ use serde::{Serialize, Serializer};
 
 use super::counts;
 use super::dynamo::{count, dollars};
+use super::overview::shard_lines;
 use crate::temporal::Status;
 
 #[derive(Default, Serialize)]
 pub struct Report {
     job: String,
     params: Params,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) shard: String,
     action: String,
     pub state: String,
     pub(super) rows: u64,
@@ -45,6 +48,9 @@ pub struct Report {
     /// On DynamoDB.
     #[serde(skip_serializing_if = "Option::is_none")]
     cost: Option<Cost>,
+    /// Of a fleet.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<Report>,
     #[serde(skip)]
     pub(super) verb: &'static str,
     #[serde(skip)]
@@ -85,6 +91,7 @@ impl Report {
             return Self {
                 job: name,
                 params,
+                shard: job.shard(),
                 action,
                 state: "none".into(),
                 verb: job.action().verb(),
@@ -96,6 +103,8 @@ impl Report {
         Self {
             job: name,
             params,
+            shard: job.shard(),
+            shards: Vec::new(),
             action: word(progress.action().as_str_name()),
             state: word(progress.state().as_str_name()),
             rows: status.rows(),
@@ -123,6 +132,13 @@ impl Report {
         }
     }
 
+    /// Without a status, the shard has not begun.
+    pub fn of_shard(job: &Job, shard: &str, status: Option<&Status>) -> Self {
+        let report = Self::new(job, status);
+        let state = if status.is_some() { report.state.clone() } else { "queued".to_owned() };
+        Self { shard: shard.to_owned(), state, ..report }
+    }
+
     pub fn is_at_work(&self) -> bool {
         matches!(self.status, Some((_, State::Running | State::Pausing | State::Cancelling)))
     }
@@ -142,14 +158,15 @@ impl Report {
     }
 
     fn param_options(&self) -> String {
-        self.params
-            .iter()
-            .map(|(name, value)| format!(" --param '{name}={}'", value.replace('\'', "'\\''")))
-            .join("")
+        let params = self.params.iter().map(|(name, value)| ("param", format!("{name}={value}")));
+        let options = params.chain((!self.shard.is_empty()).then(|| ("shard", self.shard.clone())));
+        options.map(|(option, value)| format!(" --{option} '{}'", value.replace('\'', "'\\''"))).join("")
     }
 
     pub(super) fn name(&self) -> String {
-        self.params.iter().fold(self.job.clone(), |all, (name, value)| format!("{all} {name}={value}"))
+        let name =
+            self.params.iter().fold(self.job.clone(), |all, (name, value)| format!("{all} {name}={value}"));
+        if self.shard.is_empty() { name } else { format!("{name} on {}", self.shard) }
     }
 
     fn cost(&self) -> Option<String> {
@@ -218,6 +235,7 @@ impl fmt::Display for Report {
         lines
             .iter()
             .filter(|(_, text)| !text.is_empty())
-            .try_for_each(|(title, text)| write!(f, "\n{title}: {text}"))
+            .try_for_each(|(title, text)| write!(f, "\n{title}: {text}"))?;
+        shard_lines(f, &self.shards)
     }
 }

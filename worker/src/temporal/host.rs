@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use drumlin_activities::{Activities, Backfill, Fetch, Job};
-use drumlin_workflows::{LaunchWorkflow, RunWorkflow, TurnWorkflow, api_queue, job_queue};
+use drumlin_workflows::{LaunchWorkflow, RunWorkflow, TurnWorkflow, api_queue};
 use temporalio_common::worker::WorkerDeploymentOptions;
 use temporalio_sdk::runtime::PollerBehavior;
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
@@ -64,11 +64,12 @@ impl Hosted {
 }
 
 impl Temporal {
-    pub fn host(&self, job: &str, part: Part, role: Role) -> Hosted {
+    /// An API's turns have a `queue` of their own.
+    pub fn host(&self, queue: &str, part: Part, role: Role) -> Hosted {
         let ((stop, stopped), (end, ended)) = (oneshot::channel(), oneshot::channel());
         let (client, queue, tokio) = (
             self.client.clone(),
-            if let Part::Turns(api) = &part { api_queue(api) } else { job_queue(job) },
+            if let Part::Turns(api) = &part { api_queue(api) } else { queue.to_owned() },
             Handle::current(),
         );
         let work = async move || {
@@ -92,7 +93,10 @@ impl Temporal {
                 .graceful_shutdown_period(TIME_TO_DRAIN);
             let options = match part {
                 Part::Workflow => {
-                    options.register_workflow::<RunWorkflow>()?.register_workflow::<LaunchWorkflow>()?
+                    let options =
+                        options.register_workflow::<RunWorkflow>()?.register_workflow::<LaunchWorkflow>()?;
+                    // A run on any queue but its job's takes its turns there.
+                    options.register_workflow::<TurnWorkflow>()?
                 }
                 Part::Turns(_) => options.register_workflow::<TurnWorkflow>()?,
                 Part::Activities(activities) => options.register_activities(activities),

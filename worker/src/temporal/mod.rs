@@ -5,7 +5,7 @@ mod host;
 mod install;
 mod runs;
 mod schedules;
-mod status;
+mod shards;
 mod turn;
 
 use std::time::{Duration, Instant};
@@ -18,10 +18,10 @@ use temporalio_client::{Client, ClientOptions, Connection, ConnectionOptions, Un
 use temporalio_common::envconfig::load_client_config_profile;
 use tokio::task::spawn_blocking;
 
+pub use drumlin_activities::Status;
 use embedded::Embedded;
 pub use host::{Hosted, Part, Role};
 pub use runs::{Runs, Signal};
-pub use status::Status;
 
 const EMBEDDED_START: Duration = Duration::from_secs(60);
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use drumlin_activities::Job;
 use drumlin_proto::{Progress, Run, Tuning};
-use drumlin_workflows::{HOW_TO_STEER, PROGRESS_MEMO, RunWorkflow, job_queue, title, workflow_id};
+use drumlin_workflows::{HOW_TO_STEER, PROGRESS_MEMO, RunWorkflow, job_queue, region_queue, run_id, title};
 use futures::{StreamExt, TryStreamExt};
 use temporalio_client::errors::{WorkflowInteractionError, WorkflowStartError};
 use temporalio_client::grpc::WorkflowService;
@@ -45,9 +45,14 @@ pub struct Runs {
 impl Temporal {
     /// Those with the job's parameters, under the id that commands and schedules give them.
     pub fn runs_of(&self, job: &Job) -> Runs {
-        let task_queue = job.policy.task_queue.clone().unwrap_or_else(|| job_queue(&job.name));
+        self.runs_with_id(job, run_id(&job.name, &job.params, &job.shard()))
+    }
+
+    pub(super) fn runs_with_id(&self, job: &Job, id: String) -> Runs {
+        let tied = job.region().map(|region| region_queue(&job.name, region));
+        let task_queue = tied.or(job.policy.task_queue.clone()).unwrap_or_else(|| job_queue(&job.name));
         let is_hosted = task_queue != job_queue(&job.name);
-        Runs { client: self.client.clone(), id: workflow_id(&job.name, &job.params), task_queue, is_hosted }
+        Runs { client: self.client.clone(), id, task_queue, is_hosted }
     }
 
     /// Also finds an open run that was started under an id of someone's own.
@@ -57,7 +62,9 @@ impl Temporal {
             return Ok(usual);
         }
         let mut open = self.open_runs().await?.into_iter();
-        let found = open.find(|(_, progress)| progress.job == job.name && progress.params == job.params);
+        let found = open.find(|(_, progress)| {
+            (&progress.job, &progress.params, &progress.shard) == (&job.name, &job.params, &job.shard())
+        });
         Ok(found.map_or(usual, |(runs, _)| runs))
     }
 

@@ -73,7 +73,7 @@ pub(super) fn documents(job: &str, stored: &Stored<'_>, lot: &Lot) -> Result<Vec
             pieces.extend(nest(tree, &kin, root, &mut seen)?);
         }
         for (number, Piece { document, table, rows, .. }) in pieces.into_iter().enumerate() {
-            let mut top = doc! { "_id": format!("{segment}-{family:07}-{number}") };
+            let mut top = doc! { "_id": format!("{job}/{segment}-{family:07}-{number}") };
             top.extend(document);
             top.extend(doc! { JOB: job, SEGMENT: segment, RECORD: family, TABLE: &tree.tables[table].label, ROWS: rows });
             documents.push(top);

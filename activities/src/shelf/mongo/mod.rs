@@ -174,8 +174,8 @@ fn fault(error: &Error) -> anyhow::Error {
     fault.into()
 }
 
-fn among(stored: &Stored<'_>, families: &[i64]) -> Document {
-    doc! { SEGMENT: &stored.segment, RECORD: { "$in": families } }
+fn among(job: &str, stored: &Stored<'_>, families: &[i64]) -> Document {
+    doc! { SEGMENT: &stored.segment, JOB: job, RECORD: { "$in": families } }
 }
 
 #[async_trait]
@@ -269,11 +269,16 @@ impl Shelf for Mongo {
     }
 
     async fn read(&self, stored: &Stored<'_>, families: &[i64]) -> Result<Lot> {
-        lot_of(stored, &self.find(&self.collection(&stored.manifest), among(stored, families)).await?)
+        lot_of(
+            stored,
+            &self.find(&self.collection(&stored.manifest), among(&self.job, stored, families)).await?,
+        )
     }
 
     async fn remove(&self, stored: &Stored<'_>, families: &[i64]) -> Result<()> {
-        self.call(self.collection(&stored.manifest).delete_many(among(stored, families))).await.map(drop)
+        self.call(self.collection(&stored.manifest).delete_many(among(&self.job, stored, families)))
+            .await
+            .map(drop)
     }
 
     fn places(&self, manifest: &Manifest) -> Vec<String> {

@@ -129,7 +129,8 @@ impl SqlTables {
             false => format!(" AND {RECORD} IN ({})", families.iter().join(",")),
         };
         let (table, segment) = (self.dialect.rows_of(table), self.dialect.text(segment));
-        format!("FROM {table} WHERE {SEGMENT} = {segment} AND {RECORD} BETWEEN {first} AND {last}{among}")
+        let own = format!("{SEGMENT} = {segment} AND {JOB} = {}", self.dialect.text(&self.job));
+        format!("FROM {table} WHERE {own} AND {RECORD} BETWEEN {first} AND {last}{among}")
     }
 
     async fn delete(&self, session: &mut Session, stored: &Stored<'_>, families: &[i64]) -> Result<()> {

@@ -52,7 +52,7 @@ impl SqlTables {
             return Ok(table);
         }
         let statement = format!(
-            "CREATE TABLE IF NOT EXISTS {} (job varchar(64) NOT NULL, path varchar(255) NOT NULL, part bigint NOT NULL, \
+            "CREATE TABLE IF NOT EXISTS {} (job varchar(200) NOT NULL, path varchar(255) NOT NULL, part bigint NOT NULL, \
              bytes bigint NOT NULL, data {} NOT NULL, PRIMARY KEY (job, path, part)){}",
             self.dialect.qualified(&self.name(OBJECTS)),
             self.dialect.blob_type(),

@@ -11,7 +11,7 @@ use crate::sql::{Db, Purpose, Transaction};
 use crate::tree::Findings;
 
 const OURS: [(&str, &str); 4] =
-    [(JOB, "varchar(64)"), (SEGMENT, "varchar(40)"), (RECORD, "bigint"), (ROW, "bigint")];
+    [(JOB, "varchar(200)"), (SEGMENT, "varchar(40)"), (RECORD, "bigint"), (ROW, "bigint")];
 /// PostgreSQL cuts a longer name short in silence.
 const LONGEST_NAME: usize = 63;
 /// Each creates tables, or their columns and indexes; or loses a race with another lane that does.

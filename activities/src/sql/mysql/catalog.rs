@@ -6,6 +6,7 @@ use drumlin_proto::{Column, Encoding, Relation, Table, TableName};
 use itertools::Itertools;
 
 use super::{MySql, grants};
+use crate::fleet::Level;
 use crate::sql::catalog::{indexes, relations};
 use crate::sql::{Catalog, Db, Dialect, Facts, Purpose};
 
@@ -94,6 +95,12 @@ impl Catalog for MySql {
 
     async fn default_schema(&self, db: &mut Db) -> Result<String> {
         db.text("SELECT DATABASE()").await
+    }
+
+    async fn parts_of_server(&self, db: &mut Db, _level: Level) -> Result<Vec<String>> {
+        let sql = "SELECT schema_name FROM information_schema.schemata
+                   WHERE schema_name NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')";
+        Ok(db.records(sql).await?.concat())
     }
 
     async fn tables(&self, db: &mut Db, schema: &str) -> Result<Vec<String>> {

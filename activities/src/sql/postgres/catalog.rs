@@ -6,6 +6,7 @@ use drumlin_proto::{Column, Encoding, Relation, Table, TableName};
 use itertools::Itertools;
 
 use super::Postgres;
+use crate::fleet::Level;
 use crate::sql::catalog::{indexes, relations};
 use crate::sql::{Catalog, Db, Dialect, Facts, Purpose};
 
@@ -139,7 +140,19 @@ impl Catalog for Postgres {
     }
 
     async fn default_schema(&self, db: &mut Db) -> Result<String> {
-        db.text("SELECT coalesce(current_schema(), 'public')").await
+        // If a shard's schema is gone, the server's answer would be the next on the path.
+        match db.source.schema.clone() {
+            Some(schema) => Ok(schema),
+            None => db.text("SELECT coalesce(current_schema(), 'public')").await,
+        }
+    }
+
+    async fn parts_of_server(&self, db: &mut Db, level: Level) -> Result<Vec<String>> {
+        let sql = match level {
+            Level::Databases => "SELECT datname FROM pg_database WHERE datallowconn AND NOT datistemplate",
+            Level::Schemas => "SELECT nspname FROM pg_namespace WHERE nspname !~ '^pg_|^information_schema$'",
+        };
+        Ok(db.records(sql).await?.concat())
     }
 
     async fn tables(&self, db: &mut Db, schema: &str) -> Result<Vec<String>> {

@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use drumlin_proto::{FaultKind, Progress, Pulse, State};
-use drumlin_workflows::{PROGRESS_MEMO, TurnWorkflow};
+use drumlin_workflows::PROGRESS_MEMO;
 use jiff::Timestamp;
-use temporalio_client::{Client, WorkflowExecutionDescription};
+use temporalio_client::{Client, UntypedWorkflow, WorkflowExecutionDescription};
 use temporalio_common::protos::temporal::api::enums::v1::{PendingActivityState, WorkflowExecutionStatus};
 use temporalio_common::protos::temporal::api::workflow::v1::PendingActivityInfo;
 
@@ -37,7 +37,7 @@ impl Status {
         Self { progress, elapsed, ..Self::default() }
     }
 
-    pub(super) async fn read(client: &Client, description: WorkflowExecutionDescription) -> Result<Self> {
+    pub async fn read(client: &Client, description: WorkflowExecutionDescription) -> Result<Self> {
         let mut progress: Progress = description.memo().get(PROGRESS_MEMO)?.unwrap_or_default();
         let raw = description.raw();
         let status = raw.workflow_execution_info.as_ref().map(|info| info.status()).unwrap_or_default();
@@ -51,9 +51,10 @@ impl Status {
         }
         let mut pending = if is_open { raw.pending_activities.clone() } else { Vec::new() };
         // A backfill's calls are made in a child workflow, its turn at the API.
-        for child in raw.pending_children.iter().filter(|child| is_open && !child.run_id.is_empty()) {
+        let takes_turns = is_open && !progress.is_fleet;
+        for child in raw.pending_children.iter().filter(|child| takes_turns && !child.run_id.is_empty()) {
             let turn = client
-                .get_workflow_handle::<TurnWorkflow>(&child.workflow_id)
+                .get_workflow_handle::<UntypedWorkflow>(&child.workflow_id)
                 .describe(Default::default())
                 .await;
             pending.extend(turn.map(|turn| turn.into_raw().pending_activities).unwrap_or_default());

@@ -1,0 +1,108 @@
+//! Finds a fleet's shards: on its servers, and in its archive.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use drumlin_proto::{Listing, server_key};
+use futures::future::join_all;
+use itertools::Itertools;
+
+use super::UNKNOWN;
+use crate::classify;
+use crate::job::Job;
+use crate::sql::{Db, Source, Transaction};
+use crate::steps::Attempt;
+
+/// Their names are carried from each of a run's histories to the next.
+const MOST_SHARDS: usize = 10_000;
+
+/// The step that lists one server, for a job that is narrowed to it.
+pub async fn list(attempt: &Attempt<'_>) -> Result<Listing> {
+    let (job, mut confirmed) = (attempt.job, attempt.run.definition.clone());
+    let (definition, key) = (job.definition()?, server_key(job.source.server_name()));
+    if let Some(address) = confirmed.get_mut(&key).filter(|address| *address == UNKNOWN) {
+        address.clone_from(&definition[&key]);
+    }
+    job.ensure_defined_as(&confirmed)?;
+    Ok(Listing { shards: job.shards_of_server().await?, definition })
+}
+
+/// The shards that can be found from here.
+#[derive(Default)]
+pub struct Census {
+    pub shards: Vec<String>,
+    /// The servers that did not answer, and why.
+    pub unreachable: Vec<(String, anyhow::Error)>,
+}
+
+impl Job {
+    async fn shards_of_server(&self) -> Result<Vec<String>> {
+        let (Some(fleet), Some((level, _))) = (self.fleet(), self.source.part()) else {
+            return Ok(vec![self.shard()]);
+        };
+        let mut db = Db::connect(&Source::resolve(&self.source)?).await?;
+        db.begin(Transaction::Snapshot).await?;
+        let parts = db.dialect.parts_of_server(&mut db, level).await?;
+        db.commit().await?;
+        let server = self.source.server_name();
+        let parts = parts.into_iter().filter(|part| fleet.matches(part)).sorted();
+        let shards =
+            parts.map(|part| if server.is_empty() { part } else { format!("{server}.{part}") }).collect_vec();
+        if shards.len() * fleet.servers.len() > MOST_SHARDS {
+            let most = MOST_SHARDS / fleet.servers.len();
+            return Err(self
+                .source
+                .wrong(&format!("matches over {most} shards on one server; divide it"))
+                .into());
+        }
+        Ok(shards)
+    }
+
+    /// Of every server, or else of the one that its shard is on.
+    pub async fn census(&self) -> Census {
+        let servers = self.fleet().into_iter().flat_map(|fleet| fleet.servers.keys());
+        let servers =
+            servers.filter(|name| self.is_fleet() || *name == self.source.server_name()).collect_vec();
+        let list = async |server: &&String| self.on_server(server)?.shards_of_server().await;
+        let mut census = Census::default();
+        for (server, shards) in servers.iter().zip(join_all(servers.iter().map(list)).await) {
+            match shards {
+                Ok(shards) => census.shards.extend(shards),
+                Err(error) => census.unreachable.push(((*server).clone(), error)),
+            }
+        }
+        census
+    }
+
+    /// Those that have an archive, whether or not they still exist.
+    pub async fn archived_shards(&self) -> Result<BTreeSet<String>> {
+        if !self.archives_in_place() {
+            return self.archive().await?.shards().await;
+        }
+        let Census { shards, mut unreachable } = self.census().await;
+        match unreachable.pop() {
+            Some((_, error)) => Err(error),
+            None => Ok(shards.into_iter().collect()),
+        }
+    }
+}
+
+impl Census {
+    /// Whether it is known if the shard exists.
+    pub fn has_answered_for(&self, job: &Job, shard: &str) -> bool {
+        let server = job.fleet().map_or("", |fleet| fleet.split(shard).0);
+        self.unreachable.iter().all(|(name, _)| name != server)
+    }
+
+    pub fn ensure_any(&self, job: &Job) -> Result<()> {
+        let none = format!(
+            "has no shard: no server has {}",
+            job.fleet().map(|it| it.description()).unwrap_or_default()
+        );
+        match (self.shards.is_empty(), self.unreachable.first()) {
+            (false, _) => Ok(()),
+            (_, Some((_, error))) => Err(classify(error).into()),
+            _ => Err(job.source.wrong(&none).into()),
+        }
+    }
+}

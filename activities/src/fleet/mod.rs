@@ -1,0 +1,198 @@
+//! A fleet: one connection that stands for many databases or schemas, its shards. A job on it is narrowed to
+//! one server and then to one shard, where it is an ordinary job.
+
+mod census;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use drumlin_proto::{FLEET_KEY, Fault, FaultKind, server_key};
+use itertools::Itertools;
+use wildmatch::WildMatch;
+
+pub use census::{Census, list};
+
+use crate::connection::Connection;
+use crate::fault::nearest;
+use crate::job::{Job, Work};
+use crate::sql::Source;
+
+/// Stands for the address of a server whose variables are set only where its own workers run.
+const UNKNOWN: &str = "unknown";
+
+pub struct Fleet {
+    /// Without one, each server is one shard.
+    pub pattern: Option<(Level, String)>,
+    /// A connection with a `url` has one, whose name is empty.
+    pub servers: BTreeMap<String, Server>,
+    pub shards_at_once: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Level {
+    Databases,
+    Schemas,
+}
+
+pub struct Server {
+    pub template: String,
+    pub replicas: Vec<String>,
+    pub task_queue: Option<String>,
+}
+
+/// A connection's place in its fleet.
+#[derive(Clone)]
+pub struct Place {
+    fleet: Arc<Fleet>,
+    server: Option<String>,
+    /// The database or the schema.
+    part: Option<String>,
+}
+
+impl From<Fleet> for Place {
+    fn from(fleet: Fleet) -> Self {
+        Self { fleet: Arc::new(fleet), server: None, part: None }
+    }
+}
+
+impl Fleet {
+    fn description(&self) -> String {
+        match &self.pattern {
+            Some((Level::Databases, pattern)) => format!("databases {pattern}"),
+            Some((Level::Schemas, pattern)) => format!("schemas {pattern}"),
+            None => "a database on each server".to_owned(),
+        }
+    }
+
+    fn matches(&self, part: &str) -> bool {
+        self.pattern.as_ref().is_some_and(|(_, pattern)| WildMatch::new(pattern).matches(part))
+    }
+
+    /// A shard is called `server.part`, or by the one of those that the fleet has.
+    fn split<'a>(&self, shard: &'a str) -> (&'a str, Option<&'a str>) {
+        match (&self.pattern, shard.split_once('.')) {
+            (None, _) => (shard, None),
+            _ if self.servers.contains_key("") => ("", Some(shard)),
+            (_, Some((server, part))) => (server, Some(part)),
+            (_, None) => (shard, Some("")),
+        }
+    }
+}
+
+impl Connection {
+    /// It has not been narrowed to a server.
+    pub(crate) fn is_fleet(&self) -> bool {
+        self.place.as_ref().is_some_and(|place| place.server.is_none())
+    }
+
+    pub fn needs_a_shard(&self) -> Fault {
+        self.wrong("is a fleet, and this takes one of its shards; name it with --shard")
+    }
+
+    /// What a fleet's pattern picks, and the one that this connection is for, if it is for one.
+    pub(crate) fn part(&self) -> Option<(Level, Option<&str>)> {
+        let Place { fleet, part, .. } = self.place.as_ref()?;
+        Some((fleet.pattern.as_ref()?.0, part.as_deref()))
+    }
+
+    pub(crate) fn server_name(&self) -> &str {
+        self.place.as_ref().and_then(|place| place.server.as_deref()).unwrap_or_default()
+    }
+}
+
+impl Job {
+    /// It is for all the shards of a fleet.
+    pub fn is_fleet(&self) -> bool {
+        self.source.is_fleet()
+    }
+
+    /// Empty unless it is for one shard of a fleet.
+    pub fn shard(&self) -> String {
+        let names = self.source.place.iter().flat_map(|place| place.server.iter().chain(&place.part));
+        names.filter(|name| !name.is_empty()).join(".")
+    }
+
+    /// What tells its rows from those of other jobs and shards, in a table that they share.
+    pub(crate) fn owner(&self) -> String {
+        [self.name.clone(), self.shard()].iter().filter(|name| !name.is_empty()).join("@")
+    }
+
+    /// The `task_queue` that its shard is tied to.
+    pub fn region(&self) -> Option<&str> {
+        self.fleet()?.servers.get(self.source.place.as_ref()?.server.as_ref()?)?.task_queue.as_deref()
+    }
+
+    pub fn fleet(&self) -> Option<&Fleet> {
+        self.source.place.as_ref().map(|place| &*place.fleet)
+    }
+
+    pub fn whole_fleet(&self) -> Option<Self> {
+        let place = Place { server: None, part: None, ..self.source.place.clone()? };
+        Some(Self { source: Connection { place: Some(place), ..self.source.clone() }, ..self.clone() })
+    }
+
+    pub fn on_server(&self, name: &str) -> Result<Self> {
+        self.narrowed(name, None)
+    }
+
+    /// The job itself if `shard` is empty.
+    pub fn on_shard(&self, shard: &str) -> Result<Self> {
+        let Some(fleet) = self.fleet().filter(|_| !shard.is_empty()) else {
+            return if shard.is_empty() { Ok(self.clone()) } else { self.narrowed(shard, None) };
+        };
+        let (server, part) = fleet.split(shard);
+        let job = self.narrowed(server, part)?;
+        if part.is_some_and(|part| part.is_empty() || !fleet.matches(part)) {
+            let form = if server.is_empty() { "" } else { ", each after its server and a dot" };
+            let how = format!("has no shard `{shard}`; it has the {}{form}", fleet.description());
+            return Err(self.source.wrong(&how).into());
+        }
+        Ok(job)
+    }
+
+    /// For reading the archive of a shard that the job file may no longer have.
+    pub(crate) fn on_past_shard(&self, shard: &str) -> Self {
+        self.on_shard(shard).unwrap_or_else(|_| {
+            let mut job = self.clone();
+            job.source
+                .place
+                .iter_mut()
+                .for_each(|place| (place.server, place.part) = (Some(shard.to_owned()), None));
+            job
+        })
+    }
+
+    fn narrowed(&self, name: &str, part: Option<&str>) -> Result<Self> {
+        let Some(Place { fleet, .. }) = &self.source.place else {
+            return Err(FaultKind::Usage.because(format!("job `{}` has no shards", self.name)).into());
+        };
+        let unknown =
+            || self.source.wrong(&format!("has no shard `{name}`{}", nearest(name, fleet.servers.keys())));
+        let Server { template, replicas, .. } = fleet.servers.get(name).ok_or_else(unknown)?;
+        let mut job = self.clone();
+        let (server, part) = (Some(name.to_owned()), part.map(str::to_owned));
+        job.source.place = Some(Place { fleet: fleet.clone(), server, part });
+        (job.source.template, job.source.limits.replicas) = (template.clone(), replicas.clone());
+        if self.archives_in_place() {
+            job.work = Work::Archive { to: job.source.clone() };
+        }
+        Ok(job)
+    }
+
+    /// Each shard has its archive tables beside its own.
+    pub(crate) fn archives_in_place(&self) -> bool {
+        self.fleet().is_some() && self.to().is_ok_and(|to| to.name == self.source.name)
+    }
+
+    /// For a job's definition: the pattern, and the address of each server that it is for.
+    pub(crate) fn fleet_definition(&self) -> Vec<(String, String)> {
+        let Some(fleet) = self.fleet() else { return Vec::new() };
+        let own = fleet.servers.keys().filter(|name| self.is_fleet() || *name == self.source.server_name());
+        let address = |name: &String| {
+            let source = self.on_server(name).and_then(|job| Source::resolve(&job.source));
+            (server_key(name), source.map_or(UNKNOWN.to_owned(), |source| source.address))
+        };
+        own.map(address).chain([(FLEET_KEY.to_owned(), fleet.description())]).collect()
+    }
+}
