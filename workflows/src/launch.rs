@@ -26,9 +26,12 @@ impl LaunchWorkflow {
             .static_details(HOW_TO_STEER.to_owned())
             .parent_close_policy(ParentClosePolicy::Abandon)
             .build();
+        let is_fleet = run.definition.contains_key(FLEET_KEY);
         let progress = match ctx.start_child_workflow(RunWorkflow::run, run.clone(), options).await {
+            // A schedule skips its turns while this is open.
+            Ok(_) if is_fleet => return Ok("started".into()),
             Ok(run) => run.result().await.map_err(ApplicationFailure::non_retryable)?,
-            Err(ChildWorkflowStartError::StartFailed { .. }) if run.definition.contains_key(FLEET_KEY) => {
+            Err(ChildWorkflowStartError::StartFailed { .. }) if is_fleet => {
                 let open = ctx.external_workflow(workflow_id(&run.job, &run.params), None);
                 open.signal(RunWorkflow::again, Run { as_of: timestamp(ctx), ..run }, Default::default())
                     .await
