@@ -13,20 +13,30 @@ use crate::sql::{Dialect, is_integer};
 use crate::tree::Names;
 use crate::value::{Dynamic, MICROS_A_DAY, Typed, civil, float, to_typed};
 
+#[derive(Clone)]
 pub struct Selection {
     /// What the root table is called in statements, so that `where` can name it.
     pub alias: String,
     /// True of the roots that leave.
     pub matches: String,
+    /// The part of that which is not the age.
+    pub filter: Option<String>,
     pub age: Option<Cutoff>,
     /// Where rows without an age are filed.
     pub run_month: Month,
 }
 
+#[derive(Clone)]
 pub struct Cutoff {
     pub column: Column,
     position: usize,
     pub unit: Option<AgeUnit>,
+    /// What its conditions call the table.
+    pub alias: String,
+    /// The cutoff, as a literal.
+    pub bound: String,
+    /// True of rows that have an age, and are not old.
+    pub young: String,
     /// True of rows older than the cutoff.
     pub old: String,
     /// True of rows that have no age, if there can be any.
@@ -53,7 +63,7 @@ impl Selection {
         let filter = filters.clone().unwrap_or("1 = 1".to_owned());
         let age =
             job.age.as_ref().map(|age| Cutoff::new(dialect, age, root, alias, as_of, &filter)).transpose()?;
-        let matches = match (&age, filters) {
+        let matches = match (&age, &filters) {
             (Some(age), Some(_)) => format!("{} AND {filter}", age.old),
             (Some(age), None) => age.old.clone(),
             (None, _) => filter,
@@ -61,9 +71,17 @@ impl Selection {
         Ok(Self {
             alias: alias.to_owned(),
             matches,
+            filter: filters,
             age,
             run_month: as_of.to_zoned(TimeZone::UTC).date().into(),
         })
+    }
+
+    /// A root stays if any of these is true. Not for SQLite, whose ages can be of any type.
+    pub fn reasons_to_stay(&self) -> Vec<String> {
+        let by_age =
+            self.age.iter().flat_map(|age| [age.young.clone()].into_iter().chain(age.undated.clone()));
+        by_age.chain(self.filter.iter().map(|filter| format!("{filter} IS NOT TRUE"))).collect()
     }
 
     /// The folder that a root's family is filed in.
@@ -162,10 +180,13 @@ impl Cutoff {
             column: column.clone(),
             position: root.position(&column.name).unwrap_or_default(),
             unit: age.unit,
+            alias: alias.to_owned(),
+            young: format!("{value} >= {bound}"),
             old,
             undated,
             filter: filter.to_owned(),
             description: format!("{} < {bound} ({meaning})", column.name),
+            bound,
         })
     }
 

@@ -137,6 +137,9 @@ fn from_database(error: &dyn DatabaseError) -> anyhow::Error {
         Class::Lock => return Setback::Locked.into(),
         Class::Duplicate => return Setback::Conflict(DUPLICATE.into()).into(),
         Class::MissingParent => return Setback::Conflict(MISSING_PARENT.into()).into(),
+        Class::BadValue if message.starts_with("no partition of relation") => {
+            return Setback::Conflict("the table has no partition for it; create one".into()).into();
+        }
         Class::BadValue => {
             return Setback::Conflict(format!("the database refuses a value (error {code})")).into();
         }

@@ -161,6 +161,7 @@ impl Job {
             ("links", self.links.iter().map(Link::to_string).sorted().join(", ")),
         ];
         parts.extend(self.policy.archiving.definition());
+        parts.push(self.policy.strategy.definition());
         parts.extend(self.policy.dynamo.definition());
         parts.extend(
             self.backfill()

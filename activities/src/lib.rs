@@ -33,6 +33,7 @@ mod temporal;
 mod tree;
 mod value;
 mod walk;
+mod whole;
 
 pub use api::{Api, Batch, CallError, Fetch, Function, Inputs, JsonPath, Rate, Template};
 pub use archiving::Archiving;
@@ -57,3 +58,4 @@ pub use steps::report::reports;
 pub use store::Storage;
 pub use temporal::{Activities, Status};
 pub use tree::Findings;
+pub use whole::{Outlook, Strategy, compare_strategies};

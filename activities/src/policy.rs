@@ -7,6 +7,7 @@ use crate::archiving::Archiving;
 use crate::dynamo;
 use crate::pacing::DailyWindow;
 use crate::sql::Facts;
+use crate::whole::Strategy;
 
 #[derive(Clone, Default)]
 pub struct Policy {
@@ -23,6 +24,7 @@ pub struct Policy {
     pub health_query: Option<String>,
     /// Where someone else's worker hosts the job.
     pub task_queue: Option<String>,
+    pub strategy: Strategy,
     pub archiving: Archiving,
     pub dynamo: dynamo::Options,
 }

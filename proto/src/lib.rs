@@ -13,6 +13,7 @@ mod fleet;
 mod progress;
 mod schema;
 mod tally;
+mod whole;
 
 pub use fleet::{FLEET_KEY, server_key};
 pub use generated::*;

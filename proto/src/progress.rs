@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::{Action, Progress, Run, State, Tuning};
+use crate::{Action, Checkpoint, Progress, Run, Segment, State, Tuning};
 
 /// `STATE_DONE` as `done`.
 pub fn word(enum_name: &str) -> String {
@@ -43,6 +43,14 @@ impl Run {
     }
 }
 
+impl Checkpoint {
+    /// A copy has staged it.
+    pub fn note_segment(&mut self, segment: &Segment) {
+        self.sequence = segment.sequence;
+        self.segments += 1;
+    }
+}
+
 impl Progress {
     /// With what the run's input says of it.
     pub fn of(self, run: &Run) -> Self {
@@ -54,7 +62,7 @@ impl Progress {
     pub fn verb(&self) -> &'static str {
         match self.definition.get("strategy").map(String::as_str) {
             Some("ttl") => "set to expire",
-            Some("swap") => "copied",
+            Some("swap") if self.definition.contains_key("to_table") => "copied",
             _ => self.action().verb(),
         }
     }

@@ -19,6 +19,7 @@ impl Tally {
         add_counts(&mut self.rows, other.rows);
         add_counts(&mut self.stayed, other.stayed);
         add_counts(&mut self.unlinked, other.unlinked);
+        self.is_estimate |= other.is_estimate;
         self.row_bytes += other.row_bytes;
         self.file_bytes += other.file_bytes;
         self.longest_transaction_ms = self.longest_transaction_ms.max(other.longest_transaction_ms);

@@ -93,6 +93,25 @@ impl Database {
         self.connect()?.count(from)
     }
 
+    /// The tables and triggers that a job has made for a while, and its ledger's entries of them.
+    pub fn leftovers(&self) -> Result<Vec<String>> {
+        let names = match self.engine {
+            Engine::Postgres => "SELECT tablename::text AS name FROM pg_tables",
+            Engine::MySql => {
+                "SELECT table_name AS name FROM information_schema.tables WHERE table_schema = database()
+                 UNION ALL SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = database()"
+            }
+            Engine::Sqlite => "SELECT name FROM sqlite_schema WHERE type = 'table'",
+        };
+        let mut connection = self.connect()?;
+        let mut left = connection.texts::<1>(names)?.concat();
+        left.retain(|name| name.starts_with("drumlin_") && name != "drumlin_ledger");
+        left.extend(
+            connection.texts::<1>("SELECT detail FROM drumlin_ledger WHERE segment = 'aside'")?.concat(),
+        );
+        Ok(left)
+    }
+
     pub fn snapshot(&self) -> Result<Snapshot> {
         Snapshot::take(self)
     }

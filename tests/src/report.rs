@@ -11,6 +11,7 @@ pub struct Report {
     pub action: String,
     pub state: State,
     pub rows: u64,
+    pub is_estimate: bool,
     pub tables: Counts,
     pub stayed: Vec<Stayed>,
     pub reason: Option<String>,

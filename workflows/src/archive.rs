@@ -78,13 +78,7 @@ async fn segment(ctx: &Context, stretch: Stretch) -> Result<(), Stop> {
 
 async fn copy(ctx: &Context, stretch: Stretch) -> Result<(Stretch, Option<Segment>, Tally, u64), Stop> {
     ctx.sleep(Duration::from_secs(stretch.not_before).saturating_sub(ctx.now())).await;
-    let input = ctx.state(|run| CopyInput {
-        run: Some(run.input.clone()),
-        stretch: Some(stretch.clone()),
-        tables: run.checkpoint.tables.clone(),
-        sequence: run.checkpoint.sequence,
-        row_bytes: FIRST_SEGMENT_BYTES << run.checkpoint.segments.min(DOUBLINGS),
-    });
+    let input = copy_input(ctx, stretch.clone());
     let table = stretch.table.clone().unwrap_or_default().name;
     let copied = work(ctx, steps::CopyStep, input, &table).await;
     ctx.state_mut(|run| {
@@ -94,24 +88,42 @@ async fn copy(ctx: &Context, stretch: Stretch) -> Result<(Stretch, Option<Segmen
         let (walked, rest) = todo::split(stretch, copied.through);
         checkpoint.todo.splice(..0, rest);
         if let Some(segment) = &copied.segment {
-            checkpoint.sequence = segment.sequence;
-            checkpoint.segments += 1;
+            checkpoint.note_segment(segment);
         }
         Ok((walked, copied.segment, Tally { stayed: copied.stayed, ..Tally::default() }, copied.rows))
     })
 }
 
-/// Returns whether the segment was intact.
+pub(crate) fn copy_input(ctx: &Context, stretch: Stretch) -> CopyInput {
+    ctx.state(|run| CopyInput {
+        run: Some(run.input.clone()),
+        stretch: Some(stretch),
+        tables: run.checkpoint.tables.clone(),
+        sequence: run.checkpoint.sequence,
+        row_bytes: FIRST_SEGMENT_BYTES << run.checkpoint.segments.min(DOUBLINGS),
+    })
+}
+
 async fn verify_and_delete(ctx: &Context, segment: &Segment, rows: u64) -> Result<bool, Stop> {
-    let verify = || work(ctx, steps::VerifyStep, ctx.input_for(segment), &segment.id);
     let total = ctx.state_mut(|run| {
         run.rows_cleared += rows;
         run.rows_cleared
     });
+    let gates = async { Ok(gate::cap(ctx, total).await? | gate::first_delete(ctx).await?) };
+    verify_then_delete(ctx, segment, gates).await
+}
+
+/// `gates` says whether it had to wait. Returns whether the segment was intact.
+pub(crate) async fn verify_then_delete(
+    ctx: &Context,
+    segment: &Segment,
+    gates: impl Future<Output = Result<bool, Stop>>,
+) -> Result<bool, Stop> {
+    let verify = || work(ctx, steps::VerifyStep, ctx.input_for(segment), &segment.id);
     let result = async {
         verify().await?;
         // A person may take days, and the files may not outlast that.
-        if gate::cap(ctx, total).await? | gate::first_delete(ctx).await? {
+        if gates.await? {
             verify().await?;
         }
         work(ctx, steps::DeleteStep, ctx.input_for(segment), &segment.id).await

@@ -17,6 +17,7 @@ mod summary;
 mod timer;
 mod todo;
 mod turn;
+mod whole;
 
 pub use launch::LaunchWorkflow;
 pub use names::{

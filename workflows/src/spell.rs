@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use drumlin_proto::{Action, FaultKind, Run, State};
-use temporalio_workflow::join;
+use temporalio_workflow::{WorkflowCancellationToken, join};
 
 use crate::archive::archive;
 use crate::backfill::backfill;
@@ -11,7 +11,7 @@ use crate::context::{Context, RunContext};
 use crate::purge::purge;
 use crate::restore::restore;
 use crate::steps::{self, Stop, clean_up, work};
-use crate::{dynamo, fleet, gate, timer};
+use crate::{dynamo, fleet, gate, timer, whole};
 
 /// A run that waits for its window looks this often whether the job file has moved it.
 const LONGEST_WAIT_FOR_WINDOW: Duration = Duration::from_secs(900);
@@ -28,14 +28,27 @@ pub(crate) async fn spell(ctx: &Context) {
     if !done && !ctx.state(|run| run.interrupt.is_cancelled()) && running {
         return; // Only the history is full, or the window was shut; there is nothing to release.
     }
+    let is_cancelled = || {
+        ctx.cancellation_token().is_cancelled() || ctx.state(|run| run.progress.state() == State::Cancelling)
+    };
+    let mut is_stuck = false;
+    if is_cancelled() && ctx.state(|run| run.checkpoint.is_shedding) {
+        ctx.state_mut(|run| {
+            (run.interrupt, run.progress.fault) = (WorkflowCancellationToken::new(), None);
+            run.progress.set_state(State::Cancelling);
+        });
+        if let Err(fault @ Stop::Fault(_)) = whole::finish(ctx).await {
+            is_stuck = !ctx.stop(fault);
+        }
+    }
     let released = release(ctx, done).await.map_err(|stop| ctx.stop(stop)).is_ok();
-    let cancelled = ctx.cancellation_token().is_cancelled();
+    let cancelled = is_cancelled();
     ctx.state_mut(|run| {
         let fault = run.progress.fault.as_ref().map(|fault| fault.kind());
-        let cancelled = cancelled || run.progress.state() == State::Cancelling;
         run.progress.set_state(match (run.progress.state(), fault) {
             _ if done && released => State::Done,
-            _ if cancelled && released => State::Cancelled,
+            _ if cancelled && released && !is_stuck && run.checkpoint.is_shedding => State::Cancelling,
+            _ if cancelled && released && !is_stuck => State::Cancelled,
             // Whatever is still open is in the ledger, where the next run finds it.
             _ if cancelled => State::Failed,
             (_, Some(FaultKind::Inexact | FaultKind::Input)) => State::Failed,
@@ -100,12 +113,14 @@ async fn discover_and_work(ctx: &Context) -> Result<bool, Stop> {
         if !checkpoint.discovered {
             checkpoint.discovered = true;
             checkpoint.todo = found.stretches;
+            checkpoint.wholes = found.wholes;
             run.progress.estimated_rows = found.estimated_rows;
             run.progress.skipped = found.skipped;
             run.input.definition = found.definition;
             run.input.afresh = false;
         }
         checkpoint.sequence = found.sequence;
+        checkpoint.is_shedding |= found.has_leftovers || !checkpoint.wholes.is_empty();
         (run.input.action(), run.progress.estimated_rows)
     });
     go_back_to_work(ctx);
@@ -113,6 +128,9 @@ async fn discover_and_work(ctx: &Context) -> Result<bool, Stop> {
     if action != Action::Restore {
         gate::tree(ctx, found.tables).await?;
         gate::cap(ctx, estimated_rows).await?;
+    }
+    if !whole::shed(ctx).await? {
+        return Ok(false);
     }
     match action {
         _ if ctx.state(|run| run.terms.is_on_dynamodb) => dynamo::sweep(ctx).await,

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use drumlin_proto::{
-    Claim, ClaimInput, Copied, CopyInput, Discovery, Fault, FaultKind, FetchInput, Fetched, Filled, Listing,
-    Outcome, PurgeInput, Purged, Run, SegmentInput, Server, ServerInput, Sweep, SweepInput, Tally, Terms,
-    WriteInput,
+    Claim, ClaimInput, ClearInput, Cleared, Copied, CopyInput, Discovery, Fault, FaultKind, FetchInput,
+    Fetched, Filled, Listing, Outcome, PurgeInput, Purged, Run, SegmentInput, Server, ServerInput, Sweep,
+    SweepInput, TakeInput, Taken, Tally, Terms, WriteInput,
 };
 use temporalio_common::ActivityDefinition;
 use temporalio_common::error::IncomingError;
@@ -45,6 +45,8 @@ steps! {
     VerifyFillStep, "drumlin.backfill.verify", Run => Filled;
     AlterStep, "drumlin.alter", PurgeInput => ();
     PurgeStep, "drumlin.purge", PurgeInput => Purged;
+    TakeStep, "drumlin.take", TakeInput => Taken;
+    ClearStep, "drumlin.clear", ClearInput => Cleared;
     SweepStep, "drumlin.sweep", SweepInput => Sweep;
     ListStep, "drumlin.fleet.list", ServerInput => Listing;
     WatchStep, "drumlin.fleet.watch", ServerInput => Server;

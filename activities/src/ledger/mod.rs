@@ -7,6 +7,7 @@
 //! | job        | its id  | first |                             | `ChunkEntry`  |
 //! | `table:…`  | empty   | 0     | when the lease lapses       | its holder    |
 
+mod aside;
 mod backfill;
 mod lease;
 mod pending;

@@ -5,14 +5,15 @@ use drumlin_proto::{ChunkEntry, FaultKind, Table};
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::{FoundIn, MOST_RECORDS, Record, Wanted, too_many};
+use super::{FoundIn, MOST_RECORDS, Record, Wanted, aside, too_many};
 use crate::cutoff::Selection;
 use crate::family::{Gatherer, Locking};
 use crate::fault::{Setback, setback};
+use crate::index::Index;
 use crate::job::Job;
 use crate::ledger::Ledger;
 use crate::rows::Rows;
-use crate::sql::{Budget, Db, Source, Transaction, one_of};
+use crate::sql::{Budget, Db, Dialect, Source, Transaction, one_of};
 use crate::tree::{Forest, Names, Shape, Target, labelled};
 use crate::value::cells_named;
 
@@ -84,25 +85,24 @@ impl Live {
                 keys => records.extend(self.with_descendants(&root, &keys?, wanted).await?),
             }
         }
+        if let Some(ledger) =
+            self.ledger.as_ref().filter(|_| records.is_empty() || wanted.index != Index::Key)
+        {
+            records.extend(aside::records(&mut self.db, ledger, &self.job, wanted).await?);
+        }
         self.db.rollback().await;
         Ok(Seen { records, sequence })
     }
 
     async fn keys(&mut self, root: &Table, wanted: &Wanted) -> Result<Rows> {
-        let (dialect, columns) = (self.db.dialect, root.columns_at(&wanted.positions(root)?));
-        let equal = columns.iter().zip(&wanted.values).map(|(column, typed)| {
-            let literals =
-                cells_named(column, typed).iter().map(|cell| dialect.literal(column, cell)).join(", ");
-            (!literals.is_empty()).then(|| format!("{} IN ({literals})", dialect.quote(&column.name)))
-        });
-        let Some(equal) = equal.collect::<Option<Vec<_>>>() else { return Ok(Rows::default()) };
+        let dialect = self.db.dialect;
+        let Some(equal) = equal_to(dialect, root, wanted)? else { return Ok(Rows::default()) };
         let key = Shape::new(dialect, root).key;
         if key.is_empty() {
             return Err(FaultKind::Unsafe.because(format!("{} has no key", root.label)).into());
         }
         let (cells, from) = (dialect.select_list("", &key), dialect.rows_of(root));
-        let sql =
-            format!("SELECT {cells} FROM {from} WHERE {} LIMIT {}", equal.join(" AND "), MOST_RECORDS + 1);
+        let sql = format!("SELECT {cells} FROM {from} WHERE {equal} LIMIT {}", MOST_RECORDS + 1);
         let keys = self.db.read(&sql, &key, &mut { Budget::UNLIMITED }).await?;
         if keys.len() > MOST_RECORDS { Err(too_many().into()) } else { Ok(keys) }
     }
@@ -137,4 +137,14 @@ impl Live {
         }
         Ok(records)
     }
+}
+
+/// The condition for the wanted roots. `None` if no value of their columns is written so.
+pub(super) fn equal_to(dialect: &dyn Dialect, root: &Table, wanted: &Wanted) -> Result<Option<String>> {
+    let columns = root.columns_at(&wanted.positions(root)?);
+    let equal = columns.iter().zip(&wanted.values).map(|(column, typed)| {
+        let literals = cells_named(column, typed).iter().map(|cell| dialect.literal(column, cell)).join(", ");
+        (!literals.is_empty()).then(|| format!("{} IN ({literals})", dialect.quote(&column.name)))
+    });
+    Ok(equal.collect::<Option<Vec<_>>>().map(|equal| equal.join(" AND ")))
 }

@@ -1,6 +1,7 @@
 //! Finds records wherever they are, also while a run moves them in either direction.
 
 mod archived;
+mod aside;
 mod dynamo;
 mod fleet;
 mod live;

@@ -5,12 +5,12 @@ use drumlin_proto::{Discovery, Purging, Tally};
 use jiff::Timestamp;
 
 use super::{age_column, function};
-use crate::failpoint;
 use crate::job::Job;
 use crate::ledger::{Lease, Ledger};
 use crate::sql::{Db, Transaction};
 use crate::steps::plan::Plan;
 use crate::steps::{Attempt, open_source};
+use crate::{failpoint, whole};
 
 pub async fn plan_purge(job: &Job, as_of: Timestamp) -> Result<Plan> {
     if job.function().is_some() {
@@ -26,6 +26,7 @@ pub(super) async fn plan_tables(db: &mut Db, ledger: &Ledger, job: &Job, as_of: 
     if has_ledger && plan.findings.refusals.is_empty() {
         age_column::refuse_a_second_time(db, ledger, &mut plan).await?;
     }
+    plan.add_wholes(db, ledger, job).await?;
     Ok(plan)
 }
 
@@ -54,6 +55,8 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
         estimated_rows: plan.estimated_rows,
         stretches: plan.stretches,
         skipped: plan.skipped,
+        wholes: plan.wholes,
+        has_leftovers: plan.has_leftovers,
         ..Discovery::default()
     })
 }
@@ -75,6 +78,7 @@ pub async fn release(attempt: &Attempt<'_>) -> Result<Tally> {
     if !ledger.exists(&mut db).await? {
         return Ok(Tally::default());
     }
+    whole::clear::shut_out(&mut db, &ledger).await?;
     let ledger = ledger.of_workflow(attempt.job, &attempt.run.workflow_id);
     db.begin(Transaction::Ledger).await?;
     let claimed = ledger.shut_out::<Purging>(&mut db).await?;

@@ -54,6 +54,16 @@ pub enum Purpose {
     AddColumn,
     /// To undo what insert triggers do to restored rows.
     Correct,
+    /// On MySQL, for every table of a schema, named `*`: to make tables, and put them in the place of others.
+    Replace,
+    /// The same, to repeat one table's writes in another.
+    Mirror,
+    /// To make a foreign key to it.
+    Refer,
+    /// For the whole server: to see other accounts' transactions.
+    Watch,
+    /// The same, to make a trigger while the binary log is on.
+    LogTriggers,
     Ledger,
     CreateLedger,
 }

@@ -63,12 +63,20 @@ pub struct Db {
     /// meant for a transaction can run outside it.
     session: Option<Box<dyn Session>>,
     in_transaction: bool,
+    /// A second connection that ends this one's waits. It is kept, so that none is opened under a lock.
+    pub(super) watcher: Option<Box<Db>>,
 }
 
 impl Db {
     pub async fn connect(source: &Source) -> Result<Self> {
         let (session, dialect) = within(CONNECT_DEADLINE, source, source.connector.connect()).await?;
-        Ok(Self { source: source.clone(), dialect, session: Some(session), in_transaction: false })
+        Ok(Self {
+            source: source.clone(),
+            dialect,
+            session: Some(session),
+            in_transaction: false,
+            watcher: None,
+        })
     }
 
     /// A transaction that changes rows waits for one of the places that all workers share on the server.
@@ -102,6 +110,12 @@ impl Db {
         {
             self.session = None;
         }
+    }
+
+    /// Ends the session, and with it the locks that outlast a transaction.
+    pub async fn hang_up(&mut self) {
+        self.rollback().await;
+        self.session = None;
     }
 
     pub async fn execute(&mut self, sql: &str) -> Result<u64> {

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use drumlin_proto::{Column, Engine, Table, TableName};
 use itertools::Itertools;
 
-use super::{Catalog, Db, Filter, Vitals};
+use super::{Catalog, Db, Filter, Partitions, Vitals};
 
 /// The server ends a transaction that has been idle this long, in case its worker is frozen.
 pub(super) const IDLE_LIMIT_SECONDS: u32 = 5;
@@ -207,11 +207,18 @@ pub trait Dialect: Catalog + Vitals {
         None
     }
 
-    /// Gives way at once if the table is in use, since all else queues behind an ALTER that waits.
-    async fn alter_without_waiting(&self, db: &mut Db, statement: &str) -> Result<()> {
-        db.begin(Transaction::Rows).await?;
-        db.execute(statement).await?;
-        db.commit().await
+    /// Gives way at once if a table is in use, since all else queues behind an ALTER or a lock that waits.
+    async fn without_waiting(&self, db: &mut Db, statements: &str) -> Result<()> {
+        db.execute(statements).await.map(drop)
+    }
+
+    /// Where DDL commits, and so ends a row's lock, takes a lock that lasts until `end`. Returns whether it could.
+    async fn exclude_others(&self, _db: &mut Db, _name: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn partitions(&self) -> Option<&dyn Partitions> {
+        None
     }
 
     /// The type for a column that is to hold copies of another's values, in this database.

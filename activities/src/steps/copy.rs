@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use drumlin_proto::{
-    Copied, CopyInput, Counts, Draft, KeyRange, Manifest, Segment, SegmentHead, Tree, add_counts,
+    Copied, CopyInput, Counts, Draft, KeyRange, Manifest, Segment, SegmentHead, Stretch, Tree, add_counts,
 };
 use itertools::Itertools;
 use tokio::task::spawn_blocking;
@@ -24,6 +24,7 @@ use crate::pacer::{MOST_WEIGHT, weight};
 use crate::sql::{Budget, Db, Source, Transaction};
 use crate::tree::{DanglingNotes, Target, approved_tree};
 use crate::walk::UNDATED;
+use crate::whole::Reading;
 
 /// Besides its bytes, these end a segment: to bound memory, open files, and the work that a crash repeats.
 const MOST_ROWS: usize = 600_000;
@@ -35,22 +36,26 @@ const MOST_CHUNK_BYTES: u64 = 16 << 20;
 pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
     let mut site = attempt.confirmed_site().await?;
     let stretch = input.stretch.clone().context("a copy needs a stretch")?;
-    let (surveyed, stamp) = approved_tree(&mut site.db, attempt.job, &stretch, &input.tables).await?;
-    let selection = Selection::new(site.db.dialect, attempt.job, surveyed.tree.root(), attempt.as_of()?)?;
-    let target = Arc::new(Target::new(site.db.dialect, surveyed.tree.clone(), selection));
-    let may_be_undated =
-        target.may_be_undated(&mut site.db, surveyed.facts(target.tree.root().name())).await?;
-    let mut lease = attempt.lease(&site.ledger, &target.tree.tables);
+    let aside = match stretch.aside {
+        0 => None,
+        id => Some(Reading::of(&mut site.db, &site.ledger, attempt.job, id, attempt.as_of()?).await?),
+    };
+    let (target, stamp, may_be_undated) = match &aside {
+        Some(aside) => (Arc::new(aside.target.clone()), String::new(), false),
+        None => in_service(attempt, &mut site.db, &stretch, &input.tables).await?,
+    };
+    let filing = aside.as_ref().map_or(target.clone(), |aside| Arc::new(aside.filing()));
+    let mut lease = attempt.lease(&site.ledger, &filing.tree.tables);
     let range = stretch.range.unwrap_or_default();
     let dangling = DanglingNotes::new(&mut site.db, &target).await?;
     let mut reader = Reader::new(attempt.job, &target, range.clone(), may_be_undated, dangling);
 
-    let mut replica = replica(attempt.job, stretch.pass).await?;
+    let mut replica = replica(attempt.job, stretch.pass == 0 && aside.is_none()).await?;
 
     // One chunk is encoded while the next is read.
     let (started, mut rows, mut bytes) = (Instant::now(), 0, 0);
     let mut leaving = 0;
-    let packer = Packer::new(target.clone(), site.archive.shelf.is_none());
+    let packer = Packer::new(filing.clone(), site.archive.shelf.is_none());
     let mut packing = spawn_blocking(move || anyhow::Ok(packer));
     loop {
         attempt.wait_until_well(Some(&mut site.db)).await?;
@@ -74,6 +79,10 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
     let is_alone = range.after.is_none() && reader.cursor.is_done();
     let copied =
         Copied { segment: None, through: reader.cursor.range.after, stayed: reader.stayed, rows: leaving };
+    let range = KeyRange { after: range.after, through: copied.through.clone() };
+    if let Some(aside) = &aside {
+        aside.note_copy(&mut site.db, &site.ledger, &range, &copied).await?;
+    }
     if packer.files() == 0 {
         return Ok(copied);
     }
@@ -85,9 +94,9 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
             || site.archive.shelf.is_none() && failpoint::skips("copy.plain"),
         copied_as_of: attempt.job.copied_as_of(attempt.as_of()?),
         filed_by: attempt.job.age.as_ref().map(|age| age.column.clone()).unwrap_or_default(),
-        condition: target.selection.matches.replace("\n)", ")"),
-        tree: Some(Tree { dangling: reader.dangling.hashes.into_iter().collect(), ..target.tree.clone() }),
-        range: Some(KeyRange { after: range.after, through: copied.through.clone() }),
+        condition: aside.map_or(target.selection.matches.replace("\n)", ")"), |read| read.aside.condition),
+        tree: Some(Tree { dangling: reader.dangling.hashes.into_iter().collect(), ..filing.tree.clone() }),
+        range: Some(range),
         ..Manifest::default()
     };
     let draft = Draft {
@@ -95,15 +104,31 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
         catalog_stamp: stamp,
         has_held: reader.has_held,
         pages: Vec::new(),
+        aside: stretch.aside,
     };
     Ok(Copied { segment: Some(site.stage(draft, packer, input.sequence).await?), ..copied })
 }
 
-/// Only the delete's check makes a stale read safe. Rows that have failed it once are read from the primary.
-async fn replica(job: &Job, pass: u32) -> Result<Option<Db>> {
-    let may = job.source.copies_from_replica && pass == 0 && !job.policy.archiving.copies_only;
+/// Only the delete's check makes a stale read safe. Rows that have failed it once are read from the primary,
+/// and so are those out of service, which have none.
+async fn replica(job: &Job, is_checked: bool) -> Result<Option<Db>> {
+    let may = job.source.copies_from_replica && is_checked && !job.policy.archiving.copies_only;
     let Some(replica) = job.source.limits.replicas.first().filter(|_| may) else { return Ok(None) };
     Db::connect(&Source::resolve(&job.source.replica(replica))?).await.map(Some)
+}
+
+/// What to read, the catalog's stamp, and whether rows may lack an age.
+async fn in_service(
+    attempt: &Attempt<'_>,
+    db: &mut Db,
+    stretch: &Stretch,
+    approved: &[String],
+) -> Result<(Arc<Target>, String, bool)> {
+    let (surveyed, stamp) = approved_tree(db, attempt.job, stretch, approved).await?;
+    let selection = Selection::new(db.dialect, attempt.job, surveyed.tree.root(), attempt.as_of()?)?;
+    let target = Arc::new(Target::new(db.dialect, surveyed.tree.clone(), selection));
+    let may_be_undated = target.may_be_undated(db, surveyed.facts(target.tree.root().name())).await?;
+    Ok((target, stamp, may_be_undated))
 }
 
 impl Site<'_> {

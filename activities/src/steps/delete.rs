@@ -23,6 +23,7 @@ use crate::pacer::MOST_WEIGHT;
 use crate::rows::{Digest, Rows};
 use crate::sql::{Budget, Db, one_of};
 use crate::tree::{Target, groups};
+use crate::whole::mark_archived;
 
 pub async fn delete(attempt: &Attempt<'_>, segment: &Segment) -> Result<()> {
     if attempt.number > 1 {
@@ -41,10 +42,18 @@ pub async fn delete(attempt: &Attempt<'_>, segment: &Segment) -> Result<()> {
     archive.mark_deleting(&segment.id, &manifest).await?;
     failpoint::hit("delete.marked").await?;
 
-    if !manifest.copied_as_of.is_empty() {
-        // Nothing leaves, so one entry can say that the archive is to keep every row.
+    if !manifest.copied_as_of.is_empty() || draft.aside != 0 {
+        // No row is deleted, so one entry can say that the archive is to keep them all.
         let Some(all) = pending.next_gap() else { return Ok(()) };
-        let started = entries.begin(&mut db).await?;
+        let started = match entries.begin(&mut db).await {
+            Err(error) if setback(&error) == Some(&Setback::Fenced) => return Ok(()),
+            started => started?,
+        };
+        let (range, rows) =
+            (manifest.range.unwrap_or_default(), manifest.files.iter().map(|file| file.rows).sum());
+        if draft.aside != 0 && !mark_archived(&mut db, &ledger, draft.aside, &range, rows).await? {
+            return Ok(());
+        }
         return entries.commit(&mut db, started, all, slices_of(&draft.pages, |_| true), Counts::new()).await;
     }
     let tree = manifest.tree.context("a manifest has a tree")?;

@@ -6,7 +6,7 @@ use drumlin_proto::{Action, Discovery, Tally};
 use super::bundling::bundle_all;
 use super::identity::identity;
 use super::{Attempt, into};
-use crate::{failpoint, index};
+use crate::{failpoint, index, whole};
 
 /// Runs the plan's checks, freezes the upper keys, and settles whatever an earlier run left open.
 pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
@@ -33,6 +33,8 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
         estimated_rows: plan.estimated_rows,
         stretches: plan.stretches,
         skipped: plan.skipped,
+        wholes: plan.wholes,
+        has_leftovers: plan.has_leftovers,
         sequence: site.ledger.sequence(&mut site.db).await?,
         recovered: Some(recovered),
         ..Discovery::default()
@@ -48,6 +50,7 @@ pub async fn release(attempt: &Attempt<'_>) -> Result<Tally> {
     if attempt.copies() {
         return into::release(attempt, site).await;
     }
+    whole::clear::shut_out(&mut site.db, &site.ledger).await?;
     let recovered = site.recover().await?;
     bundle_all(&site.archive).await?;
     index::update(&mut site).await?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{FaultKind, Scope, Stretch};
+use drumlin_proto::{FaultKind, Scope, Stretch, Whole};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -16,6 +16,7 @@ use crate::job::Job;
 use crate::ledger::Ledger;
 use crate::sql::{Db, Purpose, Transaction};
 use crate::tree::{Findings, Names, check_grants};
+use crate::whole::{Candidate, Outlook};
 
 #[derive(Default, Serialize)]
 pub struct Plan {
@@ -34,6 +35,10 @@ pub struct Plan {
     pub skipped: Vec<String>,
     /// What gives tables their age column first.
     pub alterations: Vec<String>,
+    /// The partitions and tables that a run takes out of service, before it goes by rows.
+    pub taken_whole: Vec<String>,
+    /// Those that apply, if there is a choice. Only the `plan` command fills it.
+    pub strategies: Vec<Outlook>,
     /// What a person who confirms this plan accepts.
     #[serde(skip)]
     pub changes: Vec<String>,
@@ -42,6 +47,12 @@ pub struct Plan {
     pub(crate) dated: Vec<(String, bool)>,
     #[serde(skip)]
     pub(crate) stretches: Vec<Stretch>,
+    #[serde(skip)]
+    pub(crate) candidates: Vec<Candidate>,
+    #[serde(skip)]
+    pub(crate) wholes: Vec<Whole>,
+    #[serde(skip)]
+    pub(crate) has_leftovers: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -118,6 +129,7 @@ impl Site<'_> {
         let mut plan = self.plan_ends().await?;
         plan.add_trees(&mut self.db, self.job, as_of).await?;
         self.check_keeping(as_of, &mut plan.findings).await?;
+        plan.add_wholes(&mut self.db, &self.ledger, self.job).await?;
         Ok(plan)
     }
 

@@ -15,6 +15,7 @@ use crate::shelf::is_archive_table;
 use crate::sql::{Db, Facts, Purpose, Transaction};
 use crate::tree::{Findings, Forest, Surveyed, Target, changed_tables, check_grants, check_tree, groups};
 use crate::walk::count_rows;
+use crate::whole::Candidate;
 
 impl Plan {
     pub(crate) async fn add_trees(&mut self, db: &mut Db, job: &Job, as_of: Timestamp) -> Result<()> {
@@ -123,6 +124,14 @@ impl Plan {
                 let stretch = Stretch { table: root.name.clone(), range, part, ..Stretch::default() };
                 self.stretches.extend(stretch.range.is_some().then_some(stretch));
                 share = target.share_leaving(db, facts.rows).await?;
+                let (job, target, facts) = (job.clone(), target.clone(), facts.clone());
+                self.candidates.extend(to_add.is_none().then_some(Candidate {
+                    job,
+                    part,
+                    target,
+                    facts,
+                    share,
+                }));
             }
             obstacles = Findings::default();
             check_tree(db, job, &surveyed, share, &mut obstacles);

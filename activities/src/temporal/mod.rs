@@ -11,8 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use drumlin_proto::{
-    Claim, ClaimInput, Copied, CopyInput, Discovery, FetchInput, Fetched, Filled, Listing, Outcome,
-    PurgeInput, Purged, Run, SegmentInput, Server, ServerInput, Sweep, SweepInput, Tally, Terms, WriteInput,
+    Claim, ClaimInput, ClearInput, Cleared, Copied, CopyInput, Discovery, FetchInput, Fetched, Filled,
+    Listing, Outcome, PurgeInput, Purged, Run, SegmentInput, Server, ServerInput, Sweep, SweepInput,
+    TakeInput, Taken, Tally, Terms, WriteInput,
 };
 use drumlin_workflows::steps;
 use temporalio_macros::activities;
@@ -22,7 +23,7 @@ pub use status::Status;
 
 use crate::job::{Job, Work};
 use crate::steps::{copy, delete, discover, report, restore, settle, terms, verify};
-use crate::{backfill, dynamo, fleet, purge};
+use crate::{backfill, dynamo, fleet, purge, whole};
 
 /// The activities for a set of jobs.
 #[derive(Clone)]
@@ -159,6 +160,28 @@ impl Activities {
             Some(deleter) => step.linger(attempt, purge::function::purge(attempt, deleter, input)).await,
             None => step.supervise(attempt, purge::walk::purge(attempt, input)).await,
         }
+    }
+
+    #[activity(definition = steps::TakeStep)]
+    pub async fn take(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: TakeInput,
+    ) -> Result<Taken, ActivityError> {
+        let step = self.step(&ctx, input.run.clone())?;
+        let attempt = &step.attempt();
+        step.supervise(attempt, whole::take::take(attempt, input)).await
+    }
+
+    #[activity(definition = steps::ClearStep)]
+    pub async fn clear(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: ClearInput,
+    ) -> Result<Cleared, ActivityError> {
+        let step = self.step(&ctx, input.run.clone())?;
+        let attempt = &step.attempt();
+        step.supervise(attempt, whole::clear::clear(attempt, input)).await
     }
 
     #[activity(definition = steps::SweepStep)]

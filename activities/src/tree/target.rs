@@ -15,6 +15,7 @@ use crate::sql::{Db, Dialect, Transaction, key_range};
 use crate::value::spell;
 
 /// The cells that are read for each row of a table: its columns, then any that only identify it.
+#[derive(Clone)]
 pub struct Shape {
     pub columns: Vec<Column>,
     archived: usize,
@@ -86,6 +87,7 @@ pub async fn catalog_stamp(db: &mut Db, tree: &Tree) -> Result<String> {
     Ok(format!("{:032x}", xxh3_128(lines.join("\n").as_bytes())))
 }
 
+#[derive(Clone)]
 pub struct Target {
     pub dialect: &'static dyn Dialect,
     pub tree: Tree,

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::Parser;
 use drumlin_tests::Engine;
-use drumlin_tests::faults::{Campaign, Destination, Scope};
+use drumlin_tests::faults::{Campaign, Destination, Scope, Strategy};
 
 const FAULTS_A_LINE: u64 = 50;
 
@@ -18,7 +18,7 @@ struct Options {
     /// Random unless given
     #[arg(long)]
     seed: Option<u64>,
-    /// postgres, mysql or sqlite; may be repeated. All three unless given
+    /// postgres, mysql or sqlite; may be repeated. All that have the strategy unless given
     #[arg(long, value_parser = engine)]
     engine: Vec<Engine>,
     /// Jobs at once, for each engine
@@ -26,6 +26,8 @@ struct Options {
     jobs: usize,
     #[arg(long, value_enum, default_value_t)]
     to: Destination,
+    #[arg(long, value_enum, default_value_t)]
+    strategy: Strategy,
     /// Restore after each run: all, an age or a key
     #[arg(long)]
     restore: bool,
@@ -36,13 +38,13 @@ fn engine(name: &str) -> Result<Engine, &'static str> {
 }
 
 fn main() -> Result<ExitCode> {
-    let Options { faults, seed, engine, jobs, to, restore } = Options::parse();
+    let Options { faults, seed, engine, jobs, to, strategy, restore } = Options::parse();
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
-    let engines = if engine.is_empty() { Engine::ALL.to_vec() } else { engine };
+    let engines = if engine.is_empty() { strategy.engines() } else { engine };
     println!("Seed: {seed}");
 
     let (started, mut shown) = (Instant::now(), 0);
-    let scope = Scope { destination: to, restores: restore, lookups: true };
+    let scope = Scope { destination: to, strategy, restores: restore, lookups: true };
     let figures = Campaign { faults, seed, engines, jobs_an_engine: jobs }.run_with(scope, |figures| {
         if figures.total_faults() >= shown + FAULTS_A_LINE {
             shown += FAULTS_A_LINE;

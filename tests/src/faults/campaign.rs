@@ -11,6 +11,7 @@ use super::checker::{Expected, check};
 use super::figures::{Scoreboard, add};
 use super::operator::{Operator, RESTORE, RUN};
 use super::reader::look_up_at_random;
+use super::tables::Shape;
 use super::workers::{Worker, time_takeover};
 use super::{Figures, Workload};
 use crate::support::in_parallel;
@@ -43,10 +44,31 @@ pub enum Destination {
     Mongodb,
 }
 
+/// Other than by rows, the orders have no children.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Strategy {
+    #[default]
+    Rows,
+    /// A ring and ranges, in turn
+    Partitions,
+    Swap,
+}
+
+impl Strategy {
+    pub fn engines(self) -> Vec<Engine> {
+        match self {
+            Self::Rows => Engine::ALL.to_vec(),
+            Self::Partitions => vec![Engine::Postgres, Engine::MySql],
+            Self::Swap => vec![Engine::MySql],
+        }
+    }
+}
+
 /// Where a campaign archives to, and what it does besides.
 #[derive(Clone, Copy, Default)]
 pub struct Scope {
     pub destination: Destination,
+    pub strategy: Strategy,
     /// A restore follows each run.
     pub restores: bool,
     pub lookups: bool,
@@ -105,15 +127,16 @@ impl Underway<'_> {
         let idle = (server != Some("minio")).then_some("minio");
         let servers = Servers::private(&Vec::from_iter(names.iter().copied().chain(idle)))?;
         let mut jobs = Vec::new();
-        for store in stores.into_iter().cycle().take(self.campaign.jobs_an_engine) {
+        for (number, store) in stores.into_iter().cycle().take(self.campaign.jobs_an_engine).enumerate() {
+            let shape = Shape::of(self.scope.strategy, number);
             jobs.push((
-                Workload::on(&servers, engine, store, &mut rng)?,
+                Workload::shaped(&servers, engine, store, shape, &mut rng)?,
                 rng.fork(),
                 Operator::new(self.scope.restores),
             ));
         }
         in_parallel(&mut jobs, |(workload, rng, _)| {
-            let took = time_takeover(&workload.project, rng)?;
+            let took = time_takeover(&workload.project, self.scope.strategy, rng)?;
             self.board.figures().resumed_after.push(took);
             Ok(())
         })?;
@@ -156,7 +179,12 @@ impl Underway<'_> {
             }
             let lookups = scope.spawn(|| {
                 while self.scope.lookups && !self.is_over() {
-                    self.unless_broken(look_up_at_random(project, &self.board, &mut keys))?;
+                    self.unless_broken(look_up_at_random(
+                        project,
+                        self.scope.strategy,
+                        &self.board,
+                        &mut keys,
+                    ))?;
                     sleep(BETWEEN_LOOKUPS);
                 }
                 Ok(())

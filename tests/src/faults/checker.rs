@@ -141,6 +141,7 @@ fn check_tidiness(Workload { project, database, .. }: &Workload, findings: &mut 
     for file in ["_drumlin/staging", "_drumlin/loose"].iter().flat_map(|folder| archive.files(folder)) {
         findings.add(Damage::Stray, file.display().to_string());
     }
+    database.leftovers()?.into_iter().for_each(|name| findings.add(Damage::Stray, name));
     let Verification { problems, tables, .. } = project.drumlin("verify JOB --full").output()?.json()?;
     let rows: u64 = TABLES.iter().filter_map(|table| tables.get(table.name)).sum();
     let miscount = (rows != findings.archived).then(|| format!("verify counts {rows} rows"));

@@ -12,7 +12,7 @@ mod workers;
 mod workload;
 mod writer;
 
-pub use campaign::{Campaign, Destination, Scope};
+pub use campaign::{Campaign, Destination, Scope, Strategy};
 pub use checker::{Damage, Findings};
 pub use figures::Figures;
 pub use log::Change;

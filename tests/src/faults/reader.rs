@@ -4,19 +4,28 @@ use anyhow::Result;
 use fastrand::Rng;
 use serde_json::Value;
 
-use super::Damage;
 use super::figures::Scoreboard;
 use super::workload::UNTOUCHED_FAMILIES;
+use super::{Damage, Strategy};
 use crate::Project;
 
-pub(super) fn look_up_at_random(project: &Project, board: &Scoreboard, rng: &mut Rng) -> Result<()> {
+pub(super) fn look_up_at_random(
+    project: &Project,
+    strategy: Strategy,
+    board: &Scoreboard,
+    rng: &mut Rng,
+) -> Result<()> {
     let key = rng.i64(0..UNTOUCHED_FAMILIES);
-    let answer: Value = project.drumlin(&format!("get JOB {key}")).output()?.json()?;
+    // A partitioned table's key holds the age too.
+    let by = if strategy == Strategy::Rows { "" } else { "--by id" };
+    let answer: Value = project.drumlin(&format!("get JOB {by} {key}")).output()?.json()?;
+    let found = answer["records"].as_array().filter(|all| all.len() == 1).map_or(&answer, |all| &all[0]);
+    let is_right = |order: &Value| if by.is_empty() { is_whole(order, key) } else { order["id"] == key };
     let mut figures = board.figures();
     // An outage may fail a look-up, but never passes for damage or for a missing order.
-    let outcome = match answer["found_in"].as_str() {
+    let outcome = match found["found_in"].as_str() {
         _ if answer["exit_code"] == 1 => "failed in an outage".to_owned(),
-        Some(place) if is_whole(&answer["record"], key) => format!("found in the {place}"),
+        Some(place) if is_right(&found["record"]) => format!("found in the {place}"),
         _ => {
             figures.findings.add(Damage::Missed, format!("order {key}: {answer}"));
             "missed".to_owned()

@@ -6,7 +6,7 @@ use anyhow::Result;
 use fastrand::Rng;
 
 use super::figures::{Scoreboard, add};
-use super::{Damage, Destination, Scope};
+use super::{Damage, Destination, Scope, Strategy};
 use crate::{Process, Project, Signal};
 
 const STEP_POINTS: &[&str] = &[
@@ -30,6 +30,11 @@ const STEP_POINTS: &[&str] = &[
     "settle.cleared",
     "settle.done",
 ];
+const ASIDE_POINTS: &[&str] =
+    &["aside.entered", "aside.uncommitted", "aside.taken", "aside.emptied", "aside.dropped"];
+const PARTITION_POINTS: &[&str] = &["partition.exchanged"];
+const SWAP_POINTS: &[&str] =
+    &["swap.hooked", "swap.begun", "swap.chunk", "swap.filled", "swap.proved", "swap.ready"];
 const RESTORE_POINTS: &[&str] = &["restore.chunk", "restore.committed", "restore.done"];
 const BUNDLE_POINTS: &[&str] = &["bundle.staged", "bundle.sealed", "bundle.published"];
 /// Between one lot of rows and the next, in tables or documents.
@@ -63,11 +68,19 @@ impl Worker {
         let steps = STEP_POINTS.iter().chain(RESTORE_POINTS.iter().filter(|_| scope.restores));
         let steps =
             steps.chain(if scope.destination == Destination::Store { BUNDLE_POINTS } else { SHELF_POINTS });
+        let whole = match scope.strategy {
+            Strategy::Rows => Vec::new(),
+            Strategy::Partitions => [ASIDE_POINTS, PARTITION_POINTS].concat(),
+            Strategy::Swap => [ASIDE_POINTS, SWAP_POINTS].concat(),
+        };
+        // First, so that half of the fatal faults can fall on them.
+        let steps = whole.iter().chain(steps);
         let errors = steps.map(|name| (*name, STEP_ERROR_PERCENT)).chain(STORE_POINTS.to_vec());
         let errors: Vec<_> = errors.collect();
         let mut points: Vec<_> =
             errors.iter().map(|(name, percent)| format!("{name}={percent}%error")).collect();
-        let (fatal, verb) = (rng.usize(..errors.len()), if rng.bool() { "abort" } else { "stop" });
+        let among = if whole.is_empty() || rng.bool() { errors.len() } else { whole.len() };
+        let (fatal, verb) = (rng.usize(..among), if rng.bool() { "abort" } else { "stop" });
         points[fatal] = format!("{}=1*50%{verb}", errors[fatal].0);
         points.push(format!(
             "store.given={SPOILED_PERCENT}%{}",
@@ -139,9 +152,9 @@ impl Worker {
 }
 
 /// Kills the worker that is in the middle of a run's step, and times how soon another takes the step up.
-pub(super) fn time_takeover(project: &Project, rng: &mut Rng) -> Result<Duration> {
-    let held =
-        project.gate(["copy.read", "verify.done", "delete.committed", "settle.closed"][rng.usize(..4)]);
+pub(super) fn time_takeover(project: &Project, strategy: Strategy, rng: &mut Rng) -> Result<Duration> {
+    let committed = if strategy == Strategy::Rows { "delete.committed" } else { "aside.taken" };
+    let held = project.gate(["copy.read", "verify.done", committed, "settle.closed"][rng.usize(..4)]);
     let mut doomed = project.drumlin("worker").failpoints(&held).spawn()?;
     project.detach(&mut doomed)?;
     held.wait_for(&mut doomed)?;

@@ -5,7 +5,7 @@ use fastrand::Rng;
 
 use super::Change;
 use super::checker::{Expected, Findings, check};
-use super::tables::{JOB, SCHEMA};
+use super::tables::Shape;
 use super::writer::{RECENT, WRITERS, Writer};
 use crate::{Database, Engine, Invocation, Project, Servers, StoreKind};
 
@@ -28,9 +28,21 @@ impl Workload {
 
     /// Starts with old orders numbered from 0, each with an item and a part of the same number.
     pub fn on(servers: &Servers, engine: Engine, store: StoreKind, rng: &mut Rng) -> Result<Self> {
-        let database = Self::empty_database(servers, engine)?;
-        let project = Project::on(servers, &database, store, JOB)?;
-        let writers = (0..WRITERS).map(|number| Writer::new(number, rng.fork())).collect();
+        Self::shaped(servers, engine, store, Shape::Tree, rng)
+    }
+
+    pub(super) fn shaped(
+        servers: &Servers,
+        engine: Engine,
+        store: StoreKind,
+        shape: Shape,
+        rng: &mut Rng,
+    ) -> Result<Self> {
+        let database = Database::on(servers, engine)?;
+        database.execute(&shape.schema(engine))?;
+        let project = Project::on(servers, &database, store, &shape.job())?;
+        let writers =
+            (0..WRITERS).map(|number| Writer::new(number, shape == Shape::Tree, rng.fork())).collect();
         let mut workload = Self { project, database, writers };
         workload.add_families(FIRST_FAMILIES)?;
         Ok(workload)
@@ -38,7 +50,7 @@ impl Workload {
 
     pub fn empty_database(servers: &Servers, engine: Engine) -> Result<Database> {
         let database = Database::on(servers, engine)?;
-        database.execute(SCHEMA)?;
+        database.execute(&Shape::Tree.schema(engine))?;
         Ok(database)
     }
 

@@ -21,15 +21,18 @@ pub(super) struct Writer {
     number: i64,
     /// Keys handed out, for each table.
     keys: [i64; TABLES.len()],
+    /// How many of the tables it writes to.
+    depth: usize,
     stamp: i64,
     rng: Rng,
     connection: Option<Connection>,
 }
 
 impl Writer {
-    pub fn new(number: i64, rng: Rng) -> Self {
+    pub fn new(number: i64, has_children: bool, rng: Rng) -> Self {
         let (log, writes, keys) = Default::default();
-        Self { log, writes, number, keys, stamp: 0, rng, connection: None }
+        let depth = if has_children { TABLES.len() } else { 1 };
+        Self { log, writes, number, keys, depth, stamp: 0, rng, connection: None }
     }
 
     /// A change that must succeed.
@@ -40,14 +43,14 @@ impl Writer {
 
     /// A change that may fail, since its rows may be archived and the database down.
     pub fn write_at_random(&mut self, database: &Database) {
-        let table = self.rng.usize(..TABLES.len());
+        let table = self.rng.usize(..self.depth);
         let change = match self.rng.u8(..10) {
             0..2 => self.random_families(),
-            2 => {
+            2 if self.depth > 1 => {
                 let table = table.max(ITEMS);
                 Change::Insert(vec![(self.new_row(table), self.random_link(table))])
             }
-            3..6 => Change::Update(self.recent_row(table)),
+            2..6 => Change::Update(self.recent_row(table)),
             6..8 => Change::Move(self.recent_row(table), self.random_link(table)),
             _ => Change::Delete(self.recent_row(table)),
         };
@@ -61,7 +64,8 @@ impl Writer {
             let [order, item, part] = [ORDERS, ITEMS, PARTS].map(|table| self.new_row(table));
             [(order, OLD[0]), (item, order.1), (part, item.1)]
         };
-        Change::Insert((0..count).flat_map(family).collect())
+        let rows: Vec<_> = (0..count).flat_map(family).collect();
+        self.insert(rows)
     }
 
     fn random_families(&mut self) -> Change {
@@ -75,6 +79,11 @@ impl Writer {
                 rows.extend((0..self.rng.u8(..3)).map(|_| (self.new_row(PARTS), item.1)));
             }
         }
+        self.insert(rows)
+    }
+
+    fn insert(&self, mut rows: Vec<(RowId, i64)>) -> Change {
+        rows.retain(|((table, _), _)| *table < self.depth);
         Change::Insert(rows)
     }
 

@@ -2,13 +2,23 @@
 
 use anyhow::Result;
 use drumlin_tests::Engine;
-use drumlin_tests::faults::{Campaign, Change, Damage, ITEMS, PARTS, Workload};
+use drumlin_tests::faults::{Campaign, Change, Damage, ITEMS, PARTS, Scope, Strategy, Workload};
 
 #[test]
 fn a_short_campaign_does_no_damage() -> Result<()> {
     let campaign = Campaign { faults: 80, seed: 1, engines: Engine::ALL.to_vec(), jobs_an_engine: 1 };
 
     let figures = campaign.run(|_| ())?;
+
+    assert!(figures.findings.damage.is_empty() && figures.findings.archived > 0, "{figures}");
+    Ok(())
+}
+
+cases!(a_short_campaign_does_no_damage_by { partitions: (Strategy::Partitions), swap: (Strategy::Swap) });
+fn a_short_campaign_does_no_damage_by(strategy: Strategy) -> Result<()> {
+    let campaign = Campaign { faults: 12, seed: 1, engines: strategy.engines(), jobs_an_engine: 1 };
+
+    let figures = campaign.run_with(Scope { strategy, lookups: true, ..Scope::default() }, |_| ())?;
 
     assert!(figures.findings.damage.is_empty() && figures.findings.archived > 0, "{figures}");
     Ok(())

@@ -3,7 +3,8 @@ use std::fmt::Display;
 use anyhow::Result;
 use drumlin_activities::dynamo::{self, DynamoPlan};
 use drumlin_activities::{
-    BackfillPlan, Findings, Job, Plan, plan_archive, plan_backfill, plan_purge, plan_restore,
+    BackfillPlan, Findings, Job, Plan, compare_strategies, plan_archive, plan_backfill, plan_purge,
+    plan_restore,
 };
 use drumlin_proto::{Action, Checkpoint, Run, Scope};
 use jiff::Timestamp;
@@ -18,10 +19,13 @@ use crate::temporal::{Part, Temporal};
 pub async fn plan(job: &Job, sample: u64, output: Output) -> Result<Exit> {
     let action = if sample > 0 { Action::Backfill } else { job.action() };
     let planning = AnyPlan::make(job, action, Timestamp::now(), sample, false, None);
-    let plan = match Part::turns_of(job)?.filter(|_| sample > 0) {
+    let mut plan = match Part::turns_of(job)?.filter(|_| sample > 0) {
         Some(api) => Temporal::connect().await?.in_turn_at(&api, planning).await?,
         None => planning.await?,
     };
+    if let AnyPlan::Rows(plan) = &mut plan {
+        plan.strategies = compare_strategies(job, plan).await?;
+    }
     let (text, value) = plan.shown(job, action, true);
     output.message(&text, &value);
     let has_obstacle = matches!(&plan, AnyPlan::Fleet(fleet) if fleet.has_obstacle());

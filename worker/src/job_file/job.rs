@@ -13,6 +13,7 @@ use toml::Spanned;
 
 use super::backfill::{self, FetchTable, Order};
 use super::selection::{Listed, Selection, plain_sql};
+use super::strategy::WrittenStrategy;
 use super::{Defined, Mistake};
 use crate::Drumlin;
 
@@ -35,6 +36,10 @@ pub(super) enum Kind {
 #[serde(deny_unknown_fields)]
 pub(super) struct JobTable {
     pub kind: Kind,
+    #[serde(rename = "strategy")]
+    pub written_strategy: Option<WrittenStrategy>,
+    /// The same, unless it is meant for a SQL source.
+    #[serde(skip)]
     pub strategy: Option<Strategy>,
     source: Option<Spanned<String>>,
     to: Option<Spanned<String>>,
@@ -105,7 +110,7 @@ pub(super) struct JobTable {
 
 impl JobTable {
     pub fn into_job(
-        self,
+        mut self,
         name: Spanned<String>,
         connections: &BTreeMap<String, Defined>,
         drumlin: &Drumlin,
@@ -123,10 +128,12 @@ impl JobTable {
             return Err(Mistake::at(&name, rule));
         }
         let own_source = self.source.as_ref().and_then(|source| connections.get(source.get_ref()));
+        let is_dynamo = own_source.and_then(|source| source.connection.is_dynamodb());
+        let may_be_dynamo = is_dynamo.unwrap_or(self.to_table.is_some());
+        let written = self.written_strategy.filter(|written| may_be_dynamo || written.on_sql().is_none());
+        self.strategy = written.and_then(WrittenStrategy::on_dynamodb);
         // While the address is unknown, the job can do nothing, and its keys say what is meant.
-        let is_dynamo = own_source
-            .and_then(|source| source.connection.is_dynamodb())
-            .unwrap_or_else(|| self.has_dynamo_keys());
+        let is_dynamo = is_dynamo.unwrap_or_else(|| self.has_dynamo_keys());
         self.check_keys(&name, is_dynamo)?;
         let zone = self.zone()?;
         let parts = self.parts(&name, &zone)?;
@@ -208,7 +215,12 @@ impl JobTable {
             ("age_unit", self.age_unit.is_some(), !is_function),
             ("where", self.filter.is_some(), !is_function),
             ("all_rows", self.all_rows, !is_function),
-            ("strategy", self.strategy.is_some(), has_trees || is_dynamo),
+            ("strategy", self.written_strategy.is_some(), has_trees || is_dynamo),
+            (
+                "strategy = \"partitions\"",
+                self.written_strategy == Some(WrittenStrategy::Partitions),
+                has_trees,
+            ),
             ("children", !self.children.is_empty(), has_trees),
             ("links", !self.links.is_empty(), has_trees),
             ("allow_triggers", !self.allow_triggers.is_empty(), has_trees),

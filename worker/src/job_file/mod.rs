@@ -8,6 +8,7 @@ mod job;
 mod limits;
 mod policy;
 mod selection;
+mod strategy;
 pub mod times;
 
 use std::collections::BTreeMap;

@@ -33,6 +33,11 @@ impl JobTable {
             chunk_time: read(&self.chunk_time, chunk_time)?,
             health_query: self.health_query.as_deref().map(plain_sql),
             task_queue: self.task_queue.clone(),
+            strategy: self
+                .written_strategy
+                .filter(|_| self.strategy.is_none())
+                .and_then(|written| written.on_sql())
+                .unwrap_or_default(),
             archiving,
             dynamo,
         })

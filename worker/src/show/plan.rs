@@ -1,10 +1,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use bytesize::ByteSize;
-use drumlin_activities::{Findings, Job, Plan, RootPlan};
+use drumlin_activities::{Findings, Job, Outlook, Plan, RootPlan};
 use drumlin_proto::Action;
-use indicatif::HumanCount;
+use indicatif::{HumanCount, HumanDuration};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -92,6 +93,25 @@ fn conditions(root: &RootPlan) -> impl Iterator<Item = (&str, String)> {
     given.filter_map(|(name, fact)| Some((name, fact.as_ref()?.replace("\n)", ")"))))
 }
 
+fn strategies(f: &mut fmt::Formatter<'_>, outlooks: &[Outlook]) -> fmt::Result {
+    if outlooks.is_empty() {
+        return Ok(());
+    }
+    let size = |bytes| ByteSize(bytes).display().si().to_string();
+    let lines = outlooks.iter().map(|outlook| {
+        vec![
+            outlook.strategy.name().to_owned(),
+            HumanDuration(Duration::from_secs_f64(outlook.seconds.ceil())).to_string(),
+            size(outlook.bytes_needed),
+            size(outlook.bytes_returned),
+            if outlook.is_recommended { "recommended" } else { "" }.to_owned(),
+        ]
+    });
+    let heading = ["strategy", "roughly", "disk needed", "disk returned", ""].map(str::to_owned).to_vec();
+    writeln!(f)?;
+    columns(f, [heading].into_iter().chain(lines), &[1, 2, 3])
+}
+
 impl fmt::Display for PlanView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { job, plan, .. } = self;
@@ -112,11 +132,16 @@ impl fmt::Display for PlanView<'_> {
             &[],
         )?;
         plan.roots.iter().filter(|root| !root.tables.is_empty()).try_for_each(|root| self.root(f, root))?;
-        for (title, lines) in [("It first runs", &plan.alterations), ("Skipped", &plan.skipped)] {
+        for (title, lines) in [
+            ("It first runs", &plan.alterations),
+            ("Before any goes by rows", &plan.taken_whole),
+            ("Skipped", &plan.skipped),
+        ] {
             if !lines.is_empty() {
                 write!(f, "\n\n{title}:\n  {}", lines.join("\n  "))?;
             }
         }
+        strategies(f, &plan.strategies)?;
         closing(f, plan.ledger_ddl.as_deref(), &plan.findings, self.in_full)
     }
 }

@@ -24,6 +24,8 @@ pub struct Report {
     action: String,
     pub state: String,
     pub(super) rows: u64,
+    /// Some were dropped whole, and too many to count.
+    is_estimate: bool,
     estimated_rows: u64,
     rows_per_second: Option<u64>,
     seconds_left: Option<u64>,
@@ -108,6 +110,7 @@ impl Report {
             action: word(progress.action().as_str_name()),
             state: word(progress.state().as_str_name()),
             rows: status.rows(),
+            is_estimate: tally.is_estimate,
             estimated_rows: progress.estimated_rows,
             rows_per_second: pace.map(|(rate, _)| rate),
             seconds_left: pace.map(|(_, left)| left.as_secs()),
@@ -193,7 +196,8 @@ impl Report {
     }
 
     fn rows_and_reasons(&self, f: &mut fmt::Formatter<'_>, action: Action, state: State) -> fmt::Result {
-        write!(f, "{}: {}, {} rows {}", self.name(), self.state, HumanCount(self.rows), self.verb)?;
+        let about = if self.is_estimate { "about " } else { "" };
+        write!(f, "{}: {}, {about}{} rows {}", self.name(), self.state, HumanCount(self.rows), self.verb)?;
         match state {
             State::Done => write!(f, " in {}", self.took())?,
             _ => write!(f, " of about {}", HumanCount(self.estimated_rows.max(self.rows)))?,

@@ -59,7 +59,7 @@ impl SqlTables {
             self.dialect.ledger_types().1
         );
         // Another job may be making it too.
-        let created = self.dialect.alter_without_waiting(&mut session.db, &statement).await;
+        let created = session.db.try_to_alter(&statement).await;
         match self.begin(session, Transaction::Ledger).await? {
             Some(table) => Ok(table),
             None => Err(created

@@ -33,7 +33,7 @@ impl SqlTables {
                 return Ok(());
             }
             for statement in statements {
-                changed = self.dialect.alter_without_waiting(db, &statement).await;
+                changed = db.try_to_alter(&statement).await;
                 if changed.is_err() {
                     break;
                 }

@@ -10,8 +10,11 @@ use crate::fleet::Level;
 use crate::sql::catalog::{indexes, relations};
 use crate::sql::{Catalog, Db, Dialect, Facts, Purpose};
 
+/// These triggers only repeat a table's writes in its twin.
+const OF_A_SWAP: &str = "^drumlin_[0-9a-f]{12}_(insert|update|delete)$";
+
 impl MySql {
-    fn is(&self, prefix: &str, name: &TableName) -> String {
+    pub(super) fn is(&self, prefix: &str, name: &TableName) -> String {
         format!(
             "{prefix}table_schema = {} AND {prefix}table_name = {}",
             self.text(&name.schema),
@@ -37,7 +40,7 @@ impl MySql {
     async fn triggers(&self, db: &mut Db, name: &TableName, event: &str) -> Result<Vec<String>> {
         let sql = format!(
             "SELECT trigger_name FROM information_schema.triggers WHERE event_object_schema = {} AND event_object_table = {}
-             AND event_manipulation = '{event}' ORDER BY 1",
+             AND event_manipulation = '{event}' AND trigger_name NOT REGEXP '{OF_A_SWAP}' ORDER BY 1",
             self.text(&name.schema),
             self.text(&name.name)
         );
@@ -225,6 +228,11 @@ impl Catalog for MySql {
             Purpose::Correct => &["UPDATE"],
             Purpose::Backfill => &["SELECT", "UPDATE"],
             Purpose::AddColumn => &["SELECT", "UPDATE", "ALTER"],
+            Purpose::Replace => &["SELECT", "INSERT", "CREATE", "ALTER", "DROP", "LOCK TABLES"],
+            Purpose::Mirror => &["UPDATE", "DELETE", "TRIGGER"],
+            Purpose::Refer => &["REFERENCES"],
+            Purpose::Watch => &["PROCESS"],
+            Purpose::LogTriggers => &["SUPER"],
             Purpose::Ledger => &["SELECT", "INSERT", "UPDATE", "DELETE"],
             Purpose::CreateLedger => &["CREATE", "SELECT", "INSERT", "UPDATE", "DELETE"],
         };
@@ -237,7 +245,7 @@ impl Catalog for MySql {
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
         Ok(vec![format!(
             "GRANT {missing} ON {} TO {}@{}",
-            self.qualified(name),
+            self.qualified(name).replace("`*`", "*"),
             self.quote(user),
             self.quote(host)
         )])

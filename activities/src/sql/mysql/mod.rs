@@ -3,7 +3,9 @@
 mod catalog;
 mod grants;
 mod json;
+mod partitions;
 mod session;
+mod tables;
 mod vitals;
 
 use std::borrow::Cow;
@@ -16,7 +18,7 @@ use drumlin_proto::{Column, Encoding, Engine, Table, TableName};
 use itertools::Itertools;
 
 use super::dialect::IDLE_LIMIT_SECONDS;
-use super::{Db, Dialect, Filter, Lock, Transaction};
+use super::{Db, Dialect, Filter, Lock, Partitions, Transaction};
 use crate::fault::Setback;
 use crate::value::{float, to_typed};
 
@@ -355,26 +357,36 @@ impl Dialect for MySql {
     }
 
     /// MySQL's shortest wait for a table is a second, so a second connection ends the wait sooner.
-    async fn alter_without_waiting(&self, db: &mut Db, statement: &str) -> Result<()> {
-        let mut watcher = Db::connect(&db.source).await?;
-        db.begin(Transaction::Rows).await?;
+    async fn without_waiting(&self, db: &mut Db, statements: &str) -> Result<()> {
+        let mut watcher = match db.watcher.take() {
+            Some(watcher) => watcher,
+            None => Box::new(Db::connect(&db.source).await?),
+        };
         let id = db.number("SELECT CONNECTION_ID()").await?;
-        let mut altering = Box::pin(db.execute(statement));
+        let mut working = Box::pin(db.execute(statements));
         let is_waiting = format!(
             "SELECT count(*) FROM information_schema.processlist WHERE id = {id} AND state LIKE 'Waiting for table%'"
         );
-        loop {
-            if let Ok(altered) = tokio::time::timeout(LONGEST_WAIT_FOR_A_TABLE, &mut altering).await {
-                altered?;
-                break;
+        let done = loop {
+            if let Ok(done) = tokio::time::timeout(LONGEST_WAIT_FOR_A_TABLE, &mut working).await {
+                break done;
             }
             if watcher.number(&is_waiting).await? > 0 {
                 watcher.execute(&format!("KILL QUERY {id}")).await?;
-                return altering.await.map(drop).map_err(|_| Setback::Locked.into());
+                break (&mut working).await.map_err(|_| Setback::Locked.into());
             }
-        }
-        drop(altering);
-        db.commit().await
+        };
+        drop(working);
+        db.watcher = Some(watcher);
+        done.map(drop)
+    }
+
+    async fn exclude_others(&self, db: &mut Db, name: &str) -> Result<bool> {
+        Ok(db.number(&format!("SELECT GET_LOCK({}, 10)", self.text(name))).await? == 1)
+    }
+
+    fn partitions(&self) -> Option<&dyn Partitions> {
+        Some(self)
     }
 
     /// A key is compared by its bytes, so that keys that differed in the source differ here.

@@ -11,12 +11,12 @@ use crate::sql::catalog::{indexes, relations};
 use crate::sql::{Catalog, Db, Dialect, Facts, Purpose};
 
 impl Postgres {
-    fn oid(&self, name: &TableName) -> String {
+    pub(super) fn oid(&self, name: &TableName) -> String {
         format!("to_regclass({})::oid", self.text(&self.qualified(name)))
     }
 
     /// The table and all its partitions.
-    fn parts(&self, name: &TableName) -> String {
+    pub(super) fn parts(&self, name: &TableName) -> String {
         format!(
             "ARRAY(SELECT {oid} UNION SELECT relid::oid FROM pg_partition_tree({oid}))",
             oid = self.oid(name)
@@ -291,6 +291,9 @@ impl Catalog for Postgres {
             Purpose::Restore => ("USAGE", "SELECT,INSERT"),
             Purpose::Correct => ("USAGE", "UPDATE"),
             Purpose::Backfill | Purpose::AddColumn => ("USAGE", "SELECT,UPDATE"),
+            Purpose::Replace | Purpose::Mirror | Purpose::Refer | Purpose::Watch | Purpose::LogTriggers => {
+                return Ok(Vec::new());
+            }
             Purpose::Ledger => ("USAGE", "SELECT,INSERT,UPDATE,DELETE"),
             Purpose::CreateLedger => ("USAGE,CREATE", ""),
         };

@@ -1,6 +1,7 @@
 //! PostgreSQL. Every setting is local to its transaction and no statement is named, for PgBouncer.
 
 mod catalog;
+mod partitions;
 mod session;
 mod vitals;
 
@@ -10,7 +11,7 @@ use drumlin_proto::{Column, Encoding, Engine, Table, TableName};
 use itertools::Itertools;
 
 use super::dialect::IDLE_LIMIT_SECONDS;
-use super::{Db, Dialect, Lock, Transaction};
+use super::{Db, Dialect, Lock, Partitions, Transaction};
 use crate::value::{MICROS_A_DAY, float, infinity, integer};
 
 pub use session::options;
@@ -192,6 +193,10 @@ impl Dialect for Postgres {
 
     fn blob_type(&self) -> &'static str {
         "bytea"
+    }
+
+    fn partitions(&self) -> Option<&dyn Partitions> {
+        Some(self)
     }
 
     fn deletes_first(&self) -> bool {

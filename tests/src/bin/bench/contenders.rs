@@ -64,7 +64,7 @@ pub fn time_run(project: &Project, rows: u64) -> Result<Sample> {
 pub fn time_command(command: Invocation, rows: u64) -> Result<Sample> {
     let outcome = command.without_time_limit().exits(0)?;
     let report: Report = outcome.json()?;
-    ensure!(report.rows == rows, "expected {rows} rows to move: {report:?}");
+    ensure!(report.rows == rows || report.is_estimate, "expected {rows} rows to move: {report:?}");
     let longest_transaction = Some(Duration::from_millis(report.longest_transaction_ms));
     Ok(Sample {
         ended: Instant::now(),

@@ -1,5 +1,6 @@
 //! How long an application's updates take while the older half of their table is archived.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -43,7 +44,8 @@ pub fn measure(options: &Options) -> Result<String> {
     for round in 1..=options.repeat {
         for (contender, times, latencies) in &mut measured {
             let (title, database) = (format!("{NAME}, {}, run {round}", contender.name), loader.fresh()?);
-            let (sample, updates) = beside_updates(&database, &tree, contender).context(title.clone())?;
+            let (sample, updates) =
+                beside_updates(&database, &tree, 1..=tree.roots, contender).context(title.clone())?;
             if contender.name != IDLE.name {
                 tree.check_only_young_remain(&database).context(title.clone())?;
             }
@@ -62,15 +64,17 @@ pub fn measure(options: &Options) -> Result<String> {
 }
 
 /// Only the updates that began while the contender was timed count.
-fn beside_updates(
+pub fn beside_updates(
     database: &Database,
     tree: &Tree,
+    keys: RangeInclusive<u64>,
     contender: &Contender,
 ) -> Result<(Sample, Vec<Duration>)> {
-    let is_over = &AtomicBool::new(false);
+    let (is_over, keys) = (&AtomicBool::new(false), &keys);
     thread::scope(|scope| {
-        let threads: Vec<_> =
-            (0..CONNECTIONS).map(|seed| scope.spawn(move || update(database, tree, seed, is_over))).collect();
+        let threads: Vec<_> = (0..CONNECTIONS)
+            .map(|seed| scope.spawn(move || update(database, tree, keys, seed, is_over)))
+            .collect();
         let sample = (contender.run)(database, tree);
         is_over.store(true, Ordering::Relaxed);
         let (sample, mut latencies) = (sample?, Vec::new());
@@ -83,10 +87,11 @@ fn beside_updates(
     })
 }
 
-/// Any row may be chosen, also one that is being archived or has been.
+/// Any of the keys may be chosen, also one that is being archived or has been.
 fn update(
     database: &Database,
     tree: &Tree,
+    keys: &RangeInclusive<u64>,
     seed: u64,
     is_over: &AtomicBool,
 ) -> Result<Vec<(Instant, Duration)>> {
@@ -94,7 +99,7 @@ fn update(
         (database.connect()?, fastrand::Rng::with_seed(seed), Vec::new());
     while !is_over.load(Ordering::Relaxed) {
         let sql =
-            format!("UPDATE {} SET amount = amount + 1 WHERE id = {}", tree.root(), rng.u64(1..=tree.roots));
+            format!("UPDATE {} SET amount = amount + 1 WHERE id = {}", tree.root(), rng.u64(keys.clone()));
         let began = Instant::now();
         connection.execute(&sql)?;
         updates.push((began, began.elapsed()));

@@ -10,6 +10,7 @@ mod lookups;
 mod purges;
 mod restores;
 mod results;
+mod wholes;
 mod workloads;
 
 use std::time::{Duration, Instant};
@@ -50,7 +51,8 @@ pub struct Sample {
 type Measure = fn(&Options) -> Result<String>;
 
 /// The workloads that have a table of their own.
-const SPECIAL: [(&str, Measure); 4] = [
+const SPECIAL: [(&str, Measure); 5] = [
+    (wholes::NAME, wholes::measure),
     (latency::NAME, latency::measure),
     (lookups::NAME, lookups::measure),
     (capacity::NAME, |_| capacity::measure()),

@@ -10,6 +10,7 @@ use crate::contenders::{
 };
 use crate::purges::{DELETE_LOOP, PT_PURGE, PURGE};
 use crate::restores::{self, COPY_FROM, INSERTS, RESTORE};
+use crate::wholes::SWAP;
 
 pub struct Workload {
     pub name: &'static str,
@@ -36,6 +37,7 @@ pub const WORKLOADS: &[Workload] = &[
     removing("archive-twenty-postgres", Engine::Postgres, Tree::twenty_tables, &[ARCHIVE, BARE_DELETE]),
     removing("purge-mysql", Engine::MySql, Tree::flat, &[PURGE, PT_PURGE, BARE_DELETE]),
     removing("purge-postgres", Engine::Postgres, Tree::flat, &[PURGE, DELETE_LOOP, BARE_DELETE]),
+    removing("swap-mysql", Engine::MySql, |rows| Tree::flat(rows).expired_percent(93), &[SWAP, PT_PURGE]),
     restoring("restore-mysql", Engine::MySql, &[RESTORE, INSERTS]),
     restoring("restore-postgres", Engine::Postgres, &[RESTORE, COPY_FROM]),
     filling("backfill-sql-mysql", Engine::MySql),
@@ -44,7 +46,7 @@ pub const WORKLOADS: &[Workload] = &[
     removing("idle-postgres", Engine::Postgres, Tree::flat, &[NOTHING_TO_DO]),
 ];
 
-/// A workload after which the older half is gone.
+/// A workload after which the old rows are gone.
 const fn removing(
     name: &'static str,
     engine: Engine,

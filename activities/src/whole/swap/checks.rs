@@ -1,0 +1,58 @@
+//! What a twin could not take over, or could not be kept equal to.
+
+use anyhow::Result;
+use drumlin_proto::{Engine, TableName};
+
+use super::twin::{definition, foreign_keys};
+use crate::sql::{Db, Facts, Purpose};
+
+/// Those that a table's partitions would meet too are not repeated here.
+pub async fn refusals(db: &mut Db, facts: &Facts) -> Result<Vec<String>> {
+    let (dialect, table) = (db.dialect, &facts.table);
+    if dialect.engine() != Engine::Mysql {
+        return Ok(vec!["a swap needs MySQL".to_owned()]);
+    }
+    if db.text("SELECT VERSION()").await?.contains("MariaDB") {
+        return Ok(vec!["MariaDB cannot rename a table that is locked".to_owned()]);
+    }
+    let keys = foreign_keys(db, table.name()).await?;
+    let (schema, server) = (TableName::new(&table.name().schema, "*"), TableName::new("*", "*"));
+    let needs = [(&schema, Purpose::Replace), (&schema, Purpose::Mirror), (&server, Purpose::Watch)];
+    let mut causes = Vec::new();
+    for (name, purpose) in needs.into_iter().chain(keys.iter().map(|key| (&key.parent, Purpose::Refer))) {
+        let grants = dialect.missing_grants(db, name, purpose).await?;
+        causes.extend(grants.into_iter().map(|grant| format!("the account lacks a grant: {grant}")));
+    }
+    if db.number("SELECT @@log_bin AND NOT @@log_bin_trust_function_creators").await? == 1 {
+        let grants = dialect.missing_grants(db, &server, Purpose::LogTriggers).await?;
+        let advice =
+            |grant| format!("making a trigger takes log_bin_trust_function_creators = ON, or {grant}");
+        causes.extend(grants.into_iter().map(advice));
+    }
+
+    let triggers = facts.insert_triggers.iter().chain(&facts.update_triggers);
+    causes.extend(triggers.map(|trigger| format!("its trigger `{trigger}` would not carry over")));
+    causes.extend(
+        keys.iter().filter(|key| key.changes_rows).map(|key| {
+            format!("its foreign key `{}` cascades or sets NULL, which no trigger sees", key.name)
+        }),
+    );
+    let definition = definition(db, table.name()).await?;
+    let options = definition.rsplit_once("\n) ENGINE").unwrap_or_default().1;
+    let is_replica = "SELECT count(*) FROM information_schema.processlist WHERE user = 'system user'";
+    let others = [
+        (options.contains("PARTITION BY"), "it has partitions, which strategy = \"partitions\" can drop"),
+        (options.contains(" DATA DIRECTORY="), "its DATA DIRECTORY would not carry over"),
+        (
+            table
+                .key
+                .iter()
+                .filter_map(|name| table.column(name))
+                .any(|column| column.zoned || column.generated),
+            "its key has a TIMESTAMP or a generated column, by which a trigger cannot be sure to find a row",
+        ),
+        (db.number(is_replica).await? > 0, "the server applies another's writes, which no trigger sees"),
+    ];
+    causes.extend(others.into_iter().filter(|(holds, _)| *holds).map(|(_, cause)| cause.to_owned()));
+    Ok(causes)
+}
