@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use drumlin_tests::fixtures::visits::Kind::{self, Archive, Purge};
 use drumlin_tests::fixtures::visits::{IS_OLD, Layout, OLD_VISITS, VISITS, Visits};
-use drumlin_tests::{Database, Engine, State};
+use drumlin_tests::{Database, Engine, Project, State, StoreKind};
 use serde_json::Value;
 
 fn visits(kind: Kind) -> Result<Visits> {
@@ -267,5 +267,33 @@ fn the_plan_recommends_a_swap_only_where_most_of_a_large_table_goes() -> Result<
         "INSERT INTO visits (made) SELECT '2019-01-01' FROM {numbers}; ANALYZE TABLE visits"
     ))?;
     assert_eq!(recommended()?, Some("swap".into()));
+    Ok(())
+}
+
+#[test]
+fn odd_names_a_text_key_a_condition_and_a_truncate_are_all_dealt_with() -> Result<()> {
+    let database = Database::new(Engine::MySql)?;
+    let fill = format!(
+        "INSERT INTO `名 a-b` SELECT IF(n % 2, 'É', 'a'), n, IF(n % 10, 'done', NULL), '2020-01-01', 'x' FROM {}",
+        Engine::MySql.numbers(2_000)
+    );
+    database.execute(&format!(
+        "CREATE TABLE `名 a-b` (`key` VARCHAR(9), `o``n` INT, status ENUM('done'), made TIMESTAMP NULL, card TEXT,
+           PRIMARY KEY (`key`, `o``n`)); {fill}"
+    ))?;
+    let job =
+        "table = '名 a-b'\nwhere = \"status = 'done' -- closed\"\nstrategy = 'swap'\nexclude = ['card']";
+    let project = Project::new(&database, StoreKind::Folder, job)?;
+    let gate = project.gate("swap.proved");
+    let run = gate.hold(project.run())?;
+
+    database.execute(&format!("TRUNCATE `名 a-b`; {}", fill.replace("2000", "1000")))?;
+    gate.open()?;
+
+    assert_eq!((run.wait()?.report()?.rows, database.count("`名 a-b`")?), (900, 100));
+    assert_eq!(
+        (database.count("`名 a-b` WHERE status IS NULL AND card = 'x'")?, database.leftovers()?),
+        (100, Vec::new())
+    );
     Ok(())
 }

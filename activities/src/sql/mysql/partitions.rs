@@ -33,8 +33,8 @@ impl MySql {
     async fn altered_in_place(&self, db: &mut Db, table: &TableName) -> Vec<String> {
         let sql = format!(
             "SELECT LOWER(SUBSTRING_INDEX(name, '#', -1)) FROM information_schema.innodb_tables
-             WHERE LOCATE({}, name) = 1 AND total_row_versions + instant_cols > 0",
-            self.text(&format!("{}/{}#p#", table.schema, table.name))
+             WHERE name LIKE {} AND total_row_versions + instant_cols > 0",
+            db.innodb_name(table, "#p#%")
         );
         db.records(&sql).await.unwrap_or_default().concat()
     }

@@ -16,6 +16,14 @@ impl Db {
             .await
     }
 
+    /// A pattern for InnoDB's name of the table and then `rest`. It spells all but plain letters as `@` and a code.
+    pub fn innodb_name(&self, TableName { schema, name }: &TableName, rest: &str) -> String {
+        let spelled =
+            |name: &str| name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_', "@%");
+        let pattern = format!("{}/{}{rest}", spelled(schema), spelled(name)).replace('_', "|_");
+        format!("{} ESCAPE '|'", self.dialect.text(&pattern))
+    }
+
     /// The next number that the table would hand out. 1 if it has no such column.
     pub async fn auto_increment(&mut self, TableName { schema, name }: &TableName) -> Result<u64> {
         let (schema, name) = (self.dialect.text(schema), self.dialect.text(name));

@@ -71,8 +71,9 @@ fn under_mode(mode: &str, statements: &str) -> String {
 async fn stamp(db: &mut Db, table: &TableName) -> Result<String> {
     let [schema, name, path] = [&table.schema, &table.name, &format!("{}/{}", table.schema, table.name)]
         .map(|text| db.dialect.text(text));
+    let file = db.innodb_name(table, "");
     let sql = format!(
-        "SELECT table_id FROM information_schema.innodb_tables WHERE name = {path};
+        "SELECT table_id FROM information_schema.innodb_tables WHERE name LIKE {file};
          SELECT trigger_name FROM information_schema.triggers WHERE event_object_schema = {schema} AND event_object_table = {name};
          SELECT id FROM information_schema.innodb_foreign WHERE ref_name = {path}"
     );
