@@ -20,7 +20,9 @@ pub const MOST_SEGMENTS: u32 = 1 << 19;
 const UNITS_A_LANE: f64 = 250.0;
 const LANES: (usize, usize) = (4, 128);
 const WRITES_A_LANE: usize = 8;
+/// Nothing is known of the items' size when a lane begins, so a low cap has a short first page.
 const FIRST_PAGE_ITEMS: u32 = 32;
+const UNITS_A_FIRST_ITEM: u32 = 16;
 const PAGE_ITEMS: (u32, u32) = (4, 16_384);
 /// Pages grow and shrink to take about this long, with their writes.
 const PAGE_TIME: Duration = Duration::from_secs(2);
@@ -117,7 +119,8 @@ impl Session<'_> {
         let next = || lock(&idle).pop_front().or_else(begin_another);
         let has_failed = AtomicBool::new(false);
         let lane = || async {
-            let mut limit = FIRST_PAGE_ITEMS;
+            let mut limit =
+                (self.reads.cap as u32 / UNITS_A_FIRST_ITEM).clamp(PAGE_ITEMS.0, FIRST_PAGE_ITEMS);
             while !enough() && !has_failed.load(Ordering::Relaxed) {
                 let Some(Bookmark { segment, after, .. }) = next() else { break };
                 let after = (!after.is_empty()).then(|| item::from_text(after.as_bytes())).transpose()?;
@@ -134,7 +137,10 @@ impl Session<'_> {
             anyhow::Ok(())
         };
         let watched = |_| async { lane().await.inspect_err(|_| has_failed.store(true, Ordering::Relaxed)) };
-        all_of(join_all((0..self.lanes()).map(watched)).await).map(drop)
+        all_of(join_all((0..self.lanes()).map(watched)).await)?;
+        // The next step has a new meter, so the last pages are paid off here, unless the step is to stop.
+        self.reads.turn(|| self.go_on()).await.ok();
+        Ok(())
     }
 }
 
