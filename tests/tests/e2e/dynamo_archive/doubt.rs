@@ -52,8 +52,9 @@ fn a_worker_that_is_cut_off_with_deletes_in_doubt_takes_no_restored_item() -> Re
     table.drumlin("restore JOB --all --yes").report()?;
 
     table.proxy.hang_up();
-    // Its next attempt archives them anew.
     cut_off.wait()?.report()?;
+    // Its next attempt has archived them anew, unless its calls timed out before the restore.
+    table.run().report()?;
     check_archived(&table)
 }
 
