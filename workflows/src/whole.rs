@@ -1,6 +1,6 @@
 //! What leaves whole, before any row does: each partition or table is taken out of service, archived, and dropped.
 
-use drumlin_proto::{ClearInput, Stretch, TakeInput};
+use drumlin_proto::{ClearInput, Stretch, TakeInput, Tally};
 
 use crate::archive::{copy_input, verify_then_delete};
 use crate::context::{Context, RunContext};
@@ -41,6 +41,8 @@ async fn take(ctx: &Context) -> Result<(), Stop> {
         rows_so_far: run.progress.rows(),
     });
     let taken = work(ctx, TakeStep, input, &name).await?;
+    let tally = Tally { longest_transaction_ms: taken.longest_transaction_ms, ..Tally::default() };
+    ctx.state_mut(|run| run.progress.tally.get_or_insert_default().add(tally));
     if taken.is_at_cap {
         gate::cap(ctx, u64::MAX).await?;
     } else if !taken.is_unfinished {

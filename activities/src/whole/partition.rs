@@ -4,6 +4,7 @@
 //! to tell that at once: from its bounds, from an index, or because it is small.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use drumlin_proto::{Aside, FaultKind, TableName, Taken};
@@ -167,11 +168,12 @@ pub(super) async fn take(taker: &mut Taker<'_>, db: &mut Db, name: &TableName) -
         let turn = taker.attempt.turn_to_write(Some(db)).await?;
         taker.resume(db, aside.id).await?;
         let error = match take_out(&judge, db, &departure, &taker.stamp).await {
-            Ok(true) => {
+            Ok(Some(held)) => {
+                taker.longest = held;
                 turn.end(0).await;
                 return failpoint::hit("aside.taken").await.map(|()| Taken::default());
             }
-            Ok(false) => return by_rows("it has just got a row that stays"),
+            Ok(None) => return by_rows("it has just got a row that stays"),
             Err(error) => error,
         };
         drop(turn);
@@ -186,14 +188,20 @@ pub(super) async fn take(taker: &mut Taker<'_>, db: &mut Db, name: &TableName) -
     }
 }
 
-/// Returns whether it left.
-async fn take_out(judge: &Judge<'_>, db: &mut Db, departure: &Departure<'_>, stamp: &str) -> Result<bool> {
+/// Returns how long it held the lock. `None` if it stays.
+async fn take_out(
+    judge: &Judge<'_>,
+    db: &mut Db,
+    departure: &Departure<'_>,
+    stamp: &str,
+) -> Result<Option<Duration>> {
     judge.partitions.lock(db, departure).await?;
+    let locked = Instant::now();
     judge.target.check_stamp(db, stamp).await?;
     if judge.has_staying(db, departure.partition).await? {
-        return Ok(false);
+        return Ok(None);
     }
     judge.partitions.take_out(db, departure).await?;
     failpoint::hit("aside.uncommitted").await?;
-    db.commit().await.map(|()| true)
+    db.commit().await.map(|()| Some(locked.elapsed()))
 }

@@ -49,6 +49,7 @@ pub async fn take(attempt: &Attempt<'_>, input: TakeInput) -> Result<Taken> {
         facts,
         stamp,
         ledger,
+        longest: Duration::ZERO,
     };
     let taken = match taker.whole.partition.clone() {
         Some(name) => partition::take(&mut taker, &mut db, &name).await,
@@ -58,7 +59,7 @@ pub async fn take(attempt: &Attempt<'_>, input: TakeInput) -> Result<Taken> {
         Err(error) if matches!(setback(&error), Some(Setback::Fenced | Setback::CatalogChanged)) => {
             Ok(Taken { is_unfinished: true, ..Taken::default() })
         }
-        taken => taken,
+        taken => Ok(Taken { longest_transaction_ms: taker.longest.as_millis() as u32, ..taken? }),
     }
 }
 
@@ -71,6 +72,8 @@ pub(super) struct Taker<'a> {
     pub stamp: String,
     pub ledger: Ledger,
     pub lease: Lease,
+    /// The longest that it has held a lock which the application may want.
+    pub longest: Duration,
     /// The rows that the job's cap still allows.
     room: Option<u64>,
 }

@@ -297,3 +297,22 @@ fn odd_names_a_text_key_a_condition_and_a_truncate_are_all_dealt_with() -> Resul
     );
     Ok(())
 }
+
+#[test]
+fn a_locked_row_is_waited_for_and_blocks_nothing_else() -> Result<()> {
+    let Visits { project, database, .. } = &visits(Archive)?;
+    let (begun, mut application) = (project.gate("swap.begun"), database.connect()?);
+    let run = begun.hold(project.run())?;
+    application.execute(
+        "BEGIN; UPDATE visits SET body = 'undone' WHERE id IN (7, 700); DELETE FROM visits WHERE id = 650",
+    )?;
+    begun.open()?;
+
+    project.wait_for_reason("a locked row")?;
+    assert_eq!(database.execute("UPDATE visits SET guest = 1 WHERE id IN (649, 699)")?, 2);
+    application.execute("ROLLBACK")?;
+
+    assert_eq!(run.wait()?.report()?.rows, OLD_VISITS);
+    assert_eq!(database.count("visits WHERE body LIKE 'private-%'")?, VISITS - OLD_VISITS);
+    Ok(())
+}

@@ -1,86 +1,73 @@
 //! Two walks over the table's key: one copies the rows that stay to the twin, and one proves the two equal.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use drumlin_proto::{Aside, Column, Encoding, FaultKind, Key, KeyRange, Twin};
+use futures::future::try_join_all;
 use itertools::Itertools;
 
 use super::twin::{ANY_VALUE, stored_columns};
-use crate::cursor::Cursor;
+use crate::cursor::{Cursor, Window};
 use crate::fault::Setback;
+use crate::pacing::connections;
 use crate::sql::{Db, Facts, Transaction, is_integer, key_range};
+use crate::steps::Attempt;
 use crate::tree::Target;
 use crate::whole::take::{Taker, is_locked};
 use crate::{classify, failpoint};
 
-/// Bounds the transaction of a window that passes from expired rows to rows that stay.
 const MOST_SCANNED_ROWS: u64 = 50_000;
+/// Bounds the transaction of a window that passes from expired rows to rows that stay.
+const MOST_COPIED_ROWS: u64 = 10_000;
+const SAVE_EVERY: Duration = Duration::from_secs(2);
 const WAIT_FOR_A_ROW: Duration = Duration::from_millis(100);
 const TWIN: &str = "drumlin_twin";
 const KEPT: &str = "drumlin_kept";
 
 pub(super) async fn fill_and_prove(taker: &mut Taker<'_>, db: &mut Db, aside: &Aside) -> Result<()> {
     let (target, facts, attempt) = (taker.target.clone(), taker.facts.clone(), taker.attempt);
-    let filler = Filler { target: &target, facts: &facts, aside };
-    let mut twin = aside.twin.clone().unwrap_or_default();
+    let filler = Filler { attempt, target: &target, facts: &facts, aside };
+    let mut connections = connections(Db::connect(&db.source).await?, attempt.number <= 2).await?;
+    let (mut twin, mut saved) = (aside.twin.clone().unwrap_or_default(), Instant::now());
     loop {
         let range = match twin.todo.take() {
             Some(range) => range,
-            None => filler.keys_that_stay(db).await?,
+            None => filler.start(db, twin.is_filled).await?,
         };
-        let mut cursor = Cursor::new(range.clone()).paced_by(attempt.pacer(MOST_SCANNED_ROWS));
-        if twin.is_filled {
-            // No row stays below the range, but the triggers may have put some there.
-            db.begin(Transaction::Snapshot).await?;
-            let below = KeyRange { after: None, through: range.after.clone() };
-            if below.through.is_some() || range.through.is_none() {
-                filler.compare(db, &below).await?;
-            }
-        }
+        let mut cursor = Cursor::new(range).paced_by(attempt.pacer(MOST_SCANNED_ROWS));
         while !cursor.is_done() {
             taker.lease.keep(db).await?;
-            let turn = attempt.turn_to_write(Some(db)).await?;
-            db.begin(Transaction::Snapshot).await?;
-            let mut window = cursor.window(db, &target).await?;
-            cursor.narrow_to_matches(db, &filler.staying(), &mut window, attempt.most_rows()).await?;
-            let is_whole = twin.is_filled && filler.prove(db, &window.range).await?;
-            let rows = if is_whole { 0 } else { filler.copy(db, &window.range).await? };
-            if is_whole || !twin.is_filled {
-                cursor.advance(&window, 0);
-                twin.todo = Some(cursor.range.clone());
-                save(taker, db, aside, &twin, is_whole).await?;
-                failpoint::hit("swap.chunk").await?;
-            } else {
-                db.commit().await?;
-                attempt.show(|pulse| {
-                    pulse.note = "waiting for a locked row that the twin still lacks".to_owned()
-                });
-                tokio::time::sleep(WAIT_FOR_A_ROW).await;
+            let windows = filler.cut(db, &mut cursor, connections.len(), twin.is_filled).await?;
+            let work = connections.iter_mut().zip(&windows);
+            let took =
+                try_join_all(work.map(|(db, window)| filler.work(db, &window.range, twin.is_filled))).await?;
+            taker.longest = took.into_iter().fold(taker.longest, Duration::max);
+            windows.iter().for_each(|window| cursor.record(window, 0));
+            failpoint::hit("swap.chunk").await?;
+            if saved.elapsed() > SAVE_EVERY {
+                save(taker, db, aside, Twin { todo: Some(cursor.range.clone()), ..twin.clone() }).await?;
+                saved = Instant::now();
             }
-            turn.end(rows).await;
         }
-        if twin.is_filled {
-            db.rollback().await;
-            return Ok(());
+        if std::mem::replace(&mut twin.is_filled, true) {
+            return save(taker, db, aside, Twin { todo: Some(cursor.range), ..twin }).await;
         }
-        twin = Twin { is_filled: true, todo: None, ..twin };
         failpoint::hit("swap.filled").await?;
     }
 }
 
-/// Commits the place in the walk, with the rows of a copy.
-async fn save(taker: &Taker<'_>, db: &mut Db, aside: &Aside, twin: &Twin, only_read: bool) -> Result<()> {
-    if only_read {
-        db.begin(Transaction::Ledger).await?;
-    }
+/// Keeps the place in the walk. Doing a window twice does no harm.
+async fn save(taker: &Taker<'_>, db: &mut Db, aside: &Aside, twin: Twin) -> Result<()> {
+    db.begin(Transaction::Ledger).await?;
     let entry =
         taker.ledger.aside(db, aside.id).await?.filter(|entry| !entry.is_final).context(Setback::Fenced)?;
-    taker.ledger.save_aside(db, &Aside { twin: Some(twin.clone()), ..entry }).await?;
+    taker.ledger.save_aside(db, &Aside { twin: Some(twin), ..entry }).await?;
     db.commit().await
 }
 
 struct Filler<'a> {
+    attempt: &'a Attempt<'a>,
     target: &'a Target,
     facts: &'a Facts,
     aside: &'a Aside,
@@ -92,6 +79,74 @@ impl Filler<'_> {
         let mut target = self.target.clone();
         target.selection.matches = format!("({}) IS NOT TRUE", target.selection.matches);
         target
+    }
+
+    /// The keys of a walk. No row stays below them, but a proof must see those that the triggers have put there.
+    async fn start(&self, db: &mut Db, is_proof: bool) -> Result<KeyRange> {
+        let range = self.keys_that_stay(db).await?;
+        if is_proof && (range.after.is_some() || range.through.is_none()) {
+            db.begin(Transaction::Snapshot).await?;
+            self.compare(db, &KeyRange { after: None, through: range.after.clone() }).await?;
+            db.commit().await?;
+        }
+        Ok(range)
+    }
+
+    /// Moves the cursor past up to `count` windows.
+    async fn cut(
+        &self,
+        db: &mut Db,
+        cursor: &mut Cursor,
+        count: usize,
+        is_proof: bool,
+    ) -> Result<Vec<Window>> {
+        let (staying, mut windows) = (self.staying(), Vec::new());
+        db.begin(Transaction::Snapshot).await?;
+        while windows.len() < count && !cursor.is_done() {
+            let mut window = cursor.window(db, self.target).await?;
+            if !is_proof {
+                cursor
+                    .narrow_to_matches(
+                        db,
+                        &staying,
+                        &mut window,
+                        self.attempt.most_rows().min(MOST_COPIED_ROWS),
+                    )
+                    .await?;
+            }
+            cursor.range.after.clone_from(&window.range.through);
+            windows.push(window);
+        }
+        db.commit().await.map(|()| windows)
+    }
+
+    /// Copies the range or, in a proof, copies until it is whole. Returns the longest that it held locks.
+    async fn work(&self, db: &mut Db, range: &KeyRange, is_proof: bool) -> Result<Duration> {
+        let mut longest = Duration::ZERO;
+        for pass in 0.. {
+            if is_proof {
+                self.attempt.wait_until_well(Some(db)).await?;
+                if self.prove(db, range).await? {
+                    break;
+                }
+            }
+            if pass > 0 {
+                let note = "waiting for a locked row that the twin still lacks";
+                self.attempt.show(|pulse| note.clone_into(&mut pulse.note));
+                tokio::time::sleep(WAIT_FOR_A_ROW).await;
+            }
+            let (turn, began) = (self.attempt.turn_to_write(Some(db)).await?, Instant::now());
+            let copied = self.copy(db, range).await;
+            longest = longest.max(began.elapsed());
+            db.rollback().await;
+            turn.end(*copied.as_ref().unwrap_or(&0)).await;
+            match copied {
+                Err(error) if !is_locked(&error) => return Err(error),
+                Ok(_) if !is_proof => break,
+                _ => {}
+            }
+        }
+        Ok(longest)
     }
 
     /// The triggers are in place, so they bring every row that comes to stay outside this range.
@@ -142,7 +197,7 @@ impl Filler<'_> {
         format!("EXISTS (SELECT 1 FROM {kept} AS {KEPT} WHERE {})", self.same_key(KEPT, alias))
     }
 
-    /// Leaves its transaction open. It passes over locked rows: a trigger or the proof brings them.
+    /// It passes over locked rows: a trigger or the proof brings them.
     async fn copy(&self, db: &mut Db, range: &KeyRange) -> Result<u64> {
         let (dialect, table, alias) = (self.target.dialect, &self.facts.table, &self.target.selection.alias);
         let insert = |into: String, columns: Vec<String>, rows: String| {
@@ -166,26 +221,22 @@ impl Filler<'_> {
             stored_columns(dialect, table),
             rows,
         ));
-        loop {
-            db.begin(Transaction::Rows).await?;
-            // The rest of the server's mode stays, since it says how the job's `where` is read.
-            let lax = "REGEXP_REPLACE(@@sql_mode, 'TRADITIONAL|STRICT_[A-Z]+_TABLES|NO_ZERO_DATE|NO_ZERO_IN_DATE', '')";
-            db.execute(&format!(
-                "SET SESSION sql_mode = CONCAT({lax}, ',{ANY_VALUE}'), foreign_key_checks = 0"
-            ))
+        db.begin(Transaction::Rows).await?;
+        // The rest of the server's mode stays, since it says how the job's `where` is read.
+        let lax =
+            "REGEXP_REPLACE(@@sql_mode, 'TRADITIONAL|STRICT_[A-Z]+_TABLES|NO_ZERO_DATE|NO_ZERO_IN_DATE', '')";
+        db.execute(&format!("SET SESSION sql_mode = CONCAT({lax}, ',{ANY_VALUE}'), foreign_key_checks = 0"))
             .await?;
-            match db.execute(&statements.join("; ")).await {
-                Err(error) if is_locked(&error) => db.rollback().await,
-                copied => return Ok(copied? / statements.len() as u64),
-            }
-            tokio::time::sleep(WAIT_FOR_A_ROW).await;
-        }
+        let copied = db.execute(&statements.join("; ")).await?;
+        db.commit().await.map(|()| copied / statements.len() as u64)
     }
 
     /// In one snapshot. Returns whether the twin has every row that stays.
     async fn prove(&self, db: &mut Db, range: &KeyRange) -> Result<bool> {
+        db.begin(Transaction::Snapshot).await?;
         let staying = db.number(&format!("SELECT count(*) {}", self.staying().roots_in(range)?)).await?;
-        Ok(self.compare(db, range).await? == staying)
+        let in_twin = self.compare(db, range).await?;
+        db.commit().await.map(|()| in_twin == staying)
     }
 
     /// Fails unless each of the twin's rows is in the table, byte for byte. Returns how many of them are rows that stay.

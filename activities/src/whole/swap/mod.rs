@@ -8,6 +8,8 @@ mod fill;
 mod snapshots;
 mod twin;
 
+use std::time::Instant;
+
 use anyhow::{Context, Result};
 use drumlin_proto::{Aside, Taken, Twin};
 
@@ -109,7 +111,8 @@ async fn swap(taker: &mut Taker<'_>, db: &mut Db, aside: &Aside) -> Result<()> {
             twin::give_foreign_keys(db, &aside).await?;
             failpoint::hit("swap.ready").await?;
             db.lock_tables(&[&table, &twin]).await?;
-            twin::swap_names(db, &aside).await
+            let locked = Instant::now();
+            twin::swap_names(db, &aside).await.map(|()| locked.elapsed())
         };
         match swapped.await {
             Err(error) if is_locked(&error) => {
@@ -117,7 +120,7 @@ async fn swap(taker: &mut Taker<'_>, db: &mut Db, aside: &Aside) -> Result<()> {
                 taker.give_way(db).await?;
             }
             swapped => {
-                swapped.context("cannot swap the tables")?;
+                taker.longest = taker.longest.max(swapped.context("cannot swap the tables")?);
                 db.commit().await?;
                 failpoint::hit("aside.taken").await?;
                 return unhook(db, &aside).await;
