@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::Result;
-use drumlin_proto::{Action, FaultKind, word};
+use drumlin_proto::{Action, FaultKind, agree, word};
 use itertools::Itertools;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -242,7 +242,7 @@ impl Job {
 pub fn differences(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<String> {
     let show = |value: Option<&String>| value.map_or("unset".to_owned(), |value| format!("`{value}`"));
     let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-    let changed = keys.into_iter().filter(|key| old.get(*key) != new.get(*key));
+    let changed = keys.into_iter().filter(|key| !agree(key, old, new));
     changed
         .map(|key| format!("{key} was {}, and is now {}", show(old.get(key)), show(new.get(key))))
         .collect()

@@ -1,6 +1,10 @@
-//! Sums over a fleet's shards.
+//! A fleet in a job's definition, and sums over its shards.
+
+use std::collections::BTreeMap;
 
 use crate::{Fleet, Server, ShardRun, Standing, Tally};
+
+type Definition = BTreeMap<String, String>;
 
 /// The part of a definition that only a fleet's has.
 pub const FLEET_KEY: &str = "fleet";
@@ -8,6 +12,35 @@ pub const FLEET_KEY: &str = "fleet";
 /// The part of a definition that holds a server's address.
 pub fn server_key(server: &str) -> String {
     format!("shards.{server}")
+}
+
+/// Stands for the address of a server whose variables are set only where its own workers run.
+pub const UNKNOWN_ADDRESS: &str = "unknown";
+
+/// Whether two definitions agree in one part.
+pub fn agree(key: &str, a: &Definition, b: &Definition) -> bool {
+    match a.get(key).zip(b.get(key)) {
+        Some((a, b)) if key.starts_with(&server_key("")) => {
+            a == b || [a, b].contains(&&UNKNOWN_ADDRESS.to_owned())
+        }
+        _ => a.get(key) == b.get(key),
+    }
+}
+
+/// The parts of a definition that name a database.
+pub fn source_keys(definition: &Definition) -> impl Iterator<Item = &String> {
+    definition.keys().filter(|key| *key == "source" || key.starts_with(&server_key("")))
+}
+
+/// What a command needs besides the job's name to reach the shard, if there is one.
+pub fn shard_option(shard: &str) -> String {
+    if shard.is_empty() { String::new() } else { format!(" --shard '{}'", shard.replace('\'', "'\\''")) }
+}
+
+impl ShardRun {
+    pub fn is_open(&self) -> bool {
+        matches!(self.standing(), Standing::AtWork | Standing::Held)
+    }
 }
 
 impl Server {

@@ -15,7 +15,7 @@ mod schema;
 mod tally;
 mod whole;
 
-pub use fleet::{FLEET_KEY, server_key};
+pub use fleet::{FLEET_KEY, UNKNOWN_ADDRESS, agree, server_key, shard_option, source_keys};
 pub use generated::*;
 pub use progress::word;
 pub use tally::{CHANGED, Counts, LOCKED, add_counts};

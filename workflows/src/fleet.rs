@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use drumlin_proto::{
-    Action, Checkpoint, FaultKind, Fleet, Order, Run, Server, ServerInput, ShardRun, Standing, State,
-    server_key,
+    Action, Checkpoint, FaultKind, Fleet, Order, Progress, Run, Server, ServerInput, ShardRun, Standing,
+    State, server_key,
 };
 use temporalio_workflow::{
     ChildWorkflowOptions, ChildWorkflowStartError, MemoValue, ParentClosePolicy, WorkflowCancellationToken,
@@ -20,12 +20,42 @@ use crate::{HOW_TO_STEER, QUEUED_MEMO, RunWorkflow, gate, run_id, timer, title};
 
 /// How often a server that can do nothing is looked at while others work.
 const RECHECK: Duration = Duration::from_secs(60);
+const MOST_SKIPPED: usize = 100;
 const MOST_NAMED: usize = 5;
+/// Over all servers. Each that is held stays open, and all must fit in one payload.
+const MOST_OPEN: usize = 1_000;
 const LONGEST_WORKFLOW_TASK: Duration = Duration::from_secs(8);
 
 impl RunWorkflow {
     fn fleet(&mut self) -> &mut Fleet {
         self.checkpoint.fleet.get_or_insert_default()
+    }
+
+    fn note(&mut self, at: usize, shard: String, mut now: ShardRun, order: Order) {
+        let fleet = self.checkpoint.fleet.get_or_insert_default();
+        let server = &mut fleet.servers[at];
+        now.runs_again |= server.open.remove(&shard).is_some_and(|was| was.runs_again);
+        if now.is_open() {
+            server.open.insert(shard, now);
+        } else {
+            match now.standing() {
+                _ if now.runs_again && order != Order::Cancel => server.queued.push(shard),
+                Standing::Failed => {
+                    fleet.shards_failed += 1;
+                    fleet.failures.push(format!("{shard}: {}", now.reason));
+                    fleet.failures.truncate(MOST_NAMED);
+                }
+                Standing::Cancelled if order != Order::Cancel => {
+                    skip(&mut self.progress, format!("{shard} was cancelled"))
+                }
+                _ => {}
+            }
+            fleet.ended.get_or_insert_default().add(now.tally.unwrap_or_default());
+            fleet.estimated_rows_ended += now.estimated_rows;
+            fleet.shards_ended += 1;
+        }
+        self.progress.tally = Some(fleet.tally());
+        self.progress.estimated_rows = fleet.estimated_rows();
     }
 
     /// Changes what is kept of each server, and has the next spell act on it.
@@ -48,7 +78,8 @@ pub(crate) async fn fleet(ctx: &Context) -> Result<bool, Stop> {
             run.fleet().servers =
                 servers.into_iter().map(|server| Server { as_of: as_of.clone(), ..server }).collect();
         }
-        (run.progress.is_fleet, run.busy_lanes) = (true, run.fleet().servers.len());
+        run.progress.is_fleet = true;
+        run.busy_lanes = run.fleet().servers.len();
         (run.busy_lanes, run.interrupt.child_token())
     });
     if ctx.state(|run| run.input.action() != Action::Restore) {
@@ -60,27 +91,34 @@ pub(crate) async fn fleet(ctx: &Context) -> Result<bool, Stop> {
     if ctx.should_yield() {
         return Err(Stop::Interrupted);
     }
-    ctx.state_mut(|run| verdict(run.fleet()))
+    ctx.state_mut(verdict)
 }
 
 /// Once no shard is at work.
-fn verdict(fleet: &Fleet) -> Result<bool, Stop> {
+fn verdict(run: &mut RunWorkflow) -> Result<bool, Stop> {
     let held = |server: &Server| {
         let unlisted = (!server.is_listed).then(|| format!("{}: {}", server.name, server.fault));
         Vec::from_iter(
             server.open.iter().map(|(name, run)| format!("{name}: {}", run.reason)).chain(unlisted),
         )
     };
-    let held: Vec<_> = fleet.servers.iter().flat_map(held).collect();
-    let (kind, what, count, reasons) = match (held.len(), fleet.shards_failed as usize) {
-        (0, 0) => return Ok(true),
-        (0, failed) => (FaultKind::Inexact, "did not finish", failed, &fleet.failures),
-        (count, _) => (FaultKind::Blocked, "are held up", count, &held),
-    };
+    let held: Vec<_> = run.fleet().servers.iter().flat_map(held).collect();
+    if !held.is_empty() {
+        return Err(naming("held up", held.len(), &held));
+    }
+    failures(run.fleet()).map(|()| true).inspect_err(|_| run.progress.set_state(State::Failed))
+}
+
+fn failures(fleet: &Fleet) -> Result<(), Stop> {
+    match fleet.shards_failed {
+        0 => Ok(()),
+        failed => Err(naming("that have failed", failed as usize, &fleet.failures)),
+    }
+}
+
+fn naming(what: &str, count: usize, reasons: &[String]) -> Stop {
     let reasons = reasons[..reasons.len().min(MOST_NAMED)].join("\n- ");
-    Err(Stop::Fault(
-        kind.because(format!("of its shards, {count} {what}, and the others are done:\n- {reasons}")),
-    ))
+    Stop::Fault(FaultKind::Blocked.because(format!("shards {what}: {count}\n- {reasons}")))
 }
 
 async fn lane(ctx: &Context, at: usize, all_idle: &WorkflowCancellationToken) {
@@ -91,7 +129,8 @@ async fn lane(ctx: &Context, at: usize, all_idle: &WorkflowCancellationToken) {
             Err(Stop::Fault(fault)) => with_server(ctx, at, |server| server.fault = fault.message),
             Err(Stop::Interrupted) => break,
         }
-        if ctx.state_mut(|run| (run.busy_lanes -= 1, run.busy_lanes).1) == 0 {
+        ctx.state_mut(|run| run.busy_lanes -= 1);
+        if ctx.state(|run| run.busy_lanes == 0) {
             all_idle.cancel();
         }
         if with_server(ctx, at, |server| server.is_finished()) {
@@ -112,9 +151,10 @@ async fn round(ctx: &Context, at: usize) -> Result<bool, Stop> {
     if !with_server(ctx, at, |server| server.is_listed) {
         list(ctx, at, &interrupt).await?;
     }
-    let next = |server: &mut Server| {
-        (server.at_work() < server.shards_at_once as usize).then(|| server.queued.pop()).flatten()
-    };
+    let most_open = MOST_OPEN / ctx.state_mut(|run| run.fleet().servers.len());
+    let has_room =
+        |server: &Server| server.at_work() < server.shards_at_once as usize && server.open.len() < most_open;
+    let next = |server: &mut Server| has_room(server).then(|| server.queued.pop()).flatten();
     while let Some(shard) = with_server(ctx, at, next) {
         start(ctx, at, shard).await?;
         if ctx.should_yield() {
@@ -122,7 +162,7 @@ async fn round(ctx: &Context, at: usize) -> Result<bool, Stop> {
         }
     }
     watch(ctx, at, Order::Work, &interrupt).await?;
-    Ok(with_server(ctx, at, |server| server.at_work() > 0 || !server.queued.is_empty()))
+    Ok(with_server(ctx, at, |server| server.at_work() > 0 || has_room(server) && !server.queued.is_empty()))
 }
 
 fn input(ctx: &Context, at: usize, order: Order) -> ServerInput {
@@ -146,13 +186,23 @@ async fn list(ctx: &Context, at: usize, interrupt: &WorkflowCancellationToken) -
             listing.shards.into_iter().rev().filter(|shard| !server.open.contains_key(shard)).collect();
         (server.is_listed, server.definition) = (true, listing.definition);
     });
+    ctx.state_mut(|run| listing.skipped.into_iter().for_each(|shard| skip(&mut run.progress, shard)));
     show_queue(ctx);
     Ok(())
 }
 
-/// For `status`, which finds the shards that have begun by their runs.
+fn skip(progress: &mut Progress, shard: String) {
+    if progress.skipped.len() < MOST_SKIPPED && !progress.skipped.contains(&shard) {
+        progress.skipped.push(shard);
+    }
+}
+
+/// For `status`, which finds the shards that have begun by their runs. A server stands for those not listed yet.
 fn show_queue(ctx: &Context) {
-    let queued = |server: &Server| Vec::from_iter(server.queued.iter().rev().cloned());
+    let queued = |server: &Server| match server.is_listed || server.name.is_empty() {
+        true => server.queued.clone(),
+        false => vec![server.name.clone()],
+    };
     let queued: Vec<_> = ctx.state_mut(|run| run.fleet().servers.iter().flat_map(queued).collect());
     ctx.upsert_memo([(QUEUED_MEMO, Some(MemoValue::new(queued)))]).expect("names serialize");
 }
@@ -178,7 +228,7 @@ async fn start(ctx: &Context, at: usize, shard: String) -> Result<(), Stop> {
         // A cancelled run tells its shards itself, and waits for them.
         .cancellation_token(WorkflowCancellationToken::new())
         .build();
-    let is_outdated = match ctx.start_child_workflow(RunWorkflow::run, run, options).await {
+    let runs_again = match ctx.start_child_workflow(RunWorkflow::run, run, options).await {
         Ok(_) => false,
         Err(ChildWorkflowStartError::StartFailed { .. }) => true,
         Err(_) => {
@@ -186,7 +236,7 @@ async fn start(ctx: &Context, at: usize, shard: String) -> Result<(), Stop> {
             return Err(Stop::Interrupted);
         }
     };
-    with_server(ctx, at, |server| server.open.insert(shard, ShardRun { is_outdated, ..ShardRun::default() }));
+    with_server(ctx, at, |server| server.open.insert(shard, ShardRun { runs_again, ..ShardRun::default() }));
     Ok(())
 }
 
@@ -203,32 +253,11 @@ async fn watch(
         true => Server::default(),
         false => execute(ctx, steps::WatchStep, input, options(&name, token.clone())).await?,
     };
-    ctx.state_mut(|run| {
-        // A signal that came meanwhile has cancelled the token, and is still to be passed on.
-        let (fleet, has_told) = (run.fleet(), !token.is_cancelled() && order == Order::Work);
-        let server = &mut fleet.servers[at];
-        (server.must_confirm, server.must_tune) =
-            (server.must_confirm && !has_told, server.must_tune && !has_told);
-        for (shard, now) in seen.open {
-            let was = server.open.remove(&shard).unwrap_or_default();
-            let is_outdated = was.is_outdated || now.is_outdated;
-            if matches!(now.standing(), Standing::AtWork | Standing::Held) {
-                server.open.insert(shard, ShardRun { is_outdated, ..now });
-                continue;
-            }
-            if is_outdated {
-                server.queued.push(shard);
-            } else if now.standing() == Standing::Aborted && order != Order::Cancel {
-                fleet.shards_failed += 1;
-                fleet.failures.push(format!("{shard}: {}", now.reason));
-                fleet.failures.truncate(MOST_NAMED);
-            }
-            fleet.ended.get_or_insert_default().add(now.tally.unwrap_or_default());
-            fleet.estimated_rows_ended += now.estimated_rows;
-            fleet.shards_ended += 1;
-        }
-        (run.progress.tally, run.progress.estimated_rows) = (Some(fleet.tally()), fleet.estimated_rows());
-    });
+    // A signal that came meanwhile has cancelled the token, and is still to be passed on.
+    if order == Order::Work && !token.is_cancelled() {
+        with_server(ctx, at, |server| (server.must_confirm, server.must_tune) = (false, false));
+    }
+    ctx.state_mut(|run| seen.open.into_iter().for_each(|(shard, now)| run.note(at, shard, now, order)));
     ctx.publish();
     Ok(())
 }
@@ -252,6 +281,7 @@ pub(crate) async fn halt(ctx: &Context) -> Result<(), Stop> {
         match halted.into_iter().collect() {
             Err(Stop::Interrupted) => {}
             Ok(()) if token.is_cancelled() => {}
+            Ok(()) if order == Order::Cancel => return ctx.state_mut(|run| failures(run.fleet())),
             halted => return halted,
         }
     }

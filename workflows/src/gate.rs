@@ -1,6 +1,6 @@
 //! The places where a run waits until a person approves.
 
-use drumlin_proto::{FaultKind, Gate, Run};
+use drumlin_proto::{FaultKind, Gate, shard_option};
 
 use crate::RunWorkflow;
 use crate::context::{Context, RunContext};
@@ -23,8 +23,7 @@ pub fn drop_of(table: &str) -> String {
 }
 
 fn gate(ctx: &Context, name: &str, kind: FaultKind, cause: &str) -> Gate {
-    let Run { job, shard, .. } = ctx.state(|run| run.input.clone());
-    let shard = if shard.is_empty() { shard } else { format!(" --shard {shard}") };
+    let (job, shard) = ctx.state(|run| (run.input.job.clone(), shard_option(&run.input.shard)));
     let advice = format!("to go on, run `drumlin approve {job} {name}{shard}`");
     Gate {
         name: name.to_owned(),

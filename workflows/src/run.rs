@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drumlin_proto::{Baton, Checkpoint, Progress, Pulse, Run, State, Terms, Tuning};
+use drumlin_proto::{Baton, Checkpoint, Progress, Pulse, Run, State, Terms, Tuning, agree};
 use serde::de::DeserializeOwned;
 use temporalio_common::MemoValues;
 use temporalio_common::data_converters::RawValue;
@@ -147,12 +147,18 @@ impl RunWorkflow {
     /// From the job's schedule, which has found a fleet's run open: shards that are done need not wait for the rest.
     #[signal(name = "drumlin.again")]
     pub fn again(&mut self, _ctx: &mut SyncWorkflowContext<Self>, due: Run) {
-        let is_same = (due.action, &due.definition) == (self.input.action, &self.input.definition);
-        if is_same && matches!(self.progress.state(), State::Running | State::Waiting) {
+        let (ours, theirs) = (&self.input.definition, &due.definition);
+        let is_same = ours.keys().chain(theirs.keys()).all(|key| agree(key, ours, theirs));
+        if is_same
+            && due.action == self.input.action
+            && matches!(self.progress.state(), State::Running | State::Waiting)
+        {
+            // A new cutoff needs a new approval.
+            self.checkpoint.approved.clear();
             self.for_each_server(|server| {
                 if server.queued.is_empty() {
                     (server.is_listed, server.as_of) = (false, due.as_of.clone());
-                    server.open.values_mut().for_each(|run| run.is_outdated = true);
+                    server.open.values_mut().for_each(|run| run.runs_again = true);
                 }
             });
         }

@@ -51,7 +51,7 @@ pub(crate) async fn spell(ctx: &Context) {
             _ if cancelled && released && !is_stuck => State::Cancelled,
             // Whatever is still open is in the ledger, where the next run finds it.
             _ if cancelled => State::Failed,
-            (_, Some(FaultKind::Inexact | FaultKind::Input)) => State::Failed,
+            (State::Failed, _) | (_, Some(FaultKind::Inexact | FaultKind::Input)) => State::Failed,
             (State::Pausing, _) => State::Paused,
             (_, Some(_)) => State::Waiting,
             (state, None) => state,

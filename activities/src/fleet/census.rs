@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use drumlin_proto::{Listing, server_key};
+use drumlin_proto::{Action, FaultKind, Listing};
 use futures::future::join_all;
 use itertools::Itertools;
 
-use super::UNKNOWN;
 use crate::classify;
 use crate::job::Job;
 use crate::sql::{Db, Source, Transaction};
@@ -16,15 +15,29 @@ use crate::steps::Attempt;
 /// Their names are carried from each of a run's histories to the next.
 const MOST_SHARDS: usize = 10_000;
 
+pub const HOMELESS: &str = "the fleet no longer has it, so its rows stay in the archive";
+
 /// The step that lists one server, for a job that is narrowed to it.
 pub async fn list(attempt: &Attempt<'_>) -> Result<Listing> {
-    let (job, mut confirmed) = (attempt.job, attempt.run.definition.clone());
-    let (definition, key) = (job.definition()?, server_key(job.source.server_name()));
-    if let Some(address) = confirmed.get_mut(&key).filter(|address| *address == UNKNOWN) {
-        address.clone_from(&definition[&key]);
+    attempt.ensure_confirmed()?;
+    let (job, mut skipped) = (attempt.job, Vec::new());
+    let shards = job.shards_of_server().await?;
+    if let Some((whole, fleet)) = job.whole_fleet().zip(job.fleet())
+        && attempt.run.action() == Action::Restore
+        && !job.archives_in_place()
+    {
+        let is_missing =
+            |shard: &String| fleet.split(shard).0 == job.source.server_name() && !shards.contains(shard);
+        skipped.extend(
+            whole
+                .archived_shards()
+                .await?
+                .into_iter()
+                .filter(is_missing)
+                .map(|shard| format!("{shard}: {HOMELESS}")),
+        );
     }
-    job.ensure_defined_as(&confirmed)?;
-    Ok(Listing { shards: job.shards_of_server().await?, definition })
+    Ok(Listing { shards, definition: job.definition()?, skipped })
 }
 
 /// The shards that can be found from here.
@@ -74,9 +87,26 @@ impl Job {
         census
     }
 
+    /// A fleet does not look where a single database's manifests are, nor the reverse.
+    pub(crate) async fn ensure_archive_is_of_its_kind(&self) -> Result<()> {
+        if self.archives_in_place() {
+            return Ok(());
+        }
+        let archive = self.whole_fleet().as_ref().unwrap_or(self).archive().await?;
+        let other = match self.fleet() {
+            Some(_) => archive.source().await?.map(|_| "one database"),
+            None => archive.shards().await?.first().map(|_| "a fleet"),
+        };
+        let cause = |other| {
+            format!("{} holds the archive of {other}; give the job another name", archive.store.location())
+        };
+        other.map_or(Ok(()), |other| Err(FaultKind::Unsafe.because(cause(other)).into()))
+    }
+
     /// Those that have an archive, whether or not they still exist.
     pub async fn archived_shards(&self) -> Result<BTreeSet<String>> {
         if !self.archives_in_place() {
+            self.ensure_archive_is_of_its_kind().await?;
             return self.archive().await?.shards().await;
         }
         let Census { shards, mut unreachable } = self.census().await;
@@ -88,12 +118,6 @@ impl Job {
 }
 
 impl Census {
-    /// Whether it is known if the shard exists.
-    pub fn has_answered_for(&self, job: &Job, shard: &str) -> bool {
-        let server = job.fleet().map_or("", |fleet| fleet.split(shard).0);
-        self.unreachable.iter().all(|(name, _)| name != server)
-    }
-
     pub fn ensure_any(&self, job: &Job) -> Result<()> {
         let none = format!(
             "has no shard: no server has {}",

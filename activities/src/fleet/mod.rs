@@ -7,19 +7,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use drumlin_proto::{FLEET_KEY, Fault, FaultKind, server_key};
+use drumlin_proto::{Engine, FLEET_KEY, Fault, FaultKind, UNKNOWN_ADDRESS, server_key};
 use itertools::Itertools;
 use wildmatch::WildMatch;
 
-pub use census::{Census, list};
+pub use census::{Census, HOMELESS, list};
 
 use crate::connection::Connection;
 use crate::fault::nearest;
 use crate::job::{Job, Work};
-use crate::sql::Source;
-
-/// Stands for the address of a server whose variables are set only where its own workers run.
-const UNKNOWN: &str = "unknown";
+use crate::sql::{Db, Source};
 
 pub struct Fleet {
     /// Without one, each server is one shard.
@@ -138,22 +135,44 @@ impl Job {
 
     /// The job itself if `shard` is empty.
     pub fn on_shard(&self, shard: &str) -> Result<Self> {
-        let Some(fleet) = self.fleet().filter(|_| !shard.is_empty()) else {
-            return if shard.is_empty() { Ok(self.clone()) } else { self.narrowed(shard, None) };
-        };
-        let (server, part) = fleet.split(shard);
-        let job = self.narrowed(server, part)?;
-        if part.is_some_and(|part| part.is_empty() || !fleet.matches(part)) {
-            let form = if server.is_empty() { "" } else { ", each after its server and a dot" };
-            let how = format!("has no shard `{shard}`; it has the {}{form}", fleet.description());
-            return Err(self.source.wrong(&how).into());
+        let job = self.on_any_shard(shard)?;
+        match job.fleet().zip(job.source.part()) {
+            Some((fleet, (_, Some(part)))) if part.is_empty() || !fleet.matches(part) => {
+                let form = if job.source.server_name().is_empty() {
+                    ""
+                } else {
+                    ", each after its server and a dot"
+                };
+                Err(self
+                    .source
+                    .wrong(&format!("has no shard `{shard}`; it has the {}{form}", fleet.description()))
+                    .into())
+            }
+            _ => Ok(job),
         }
-        Ok(job)
+    }
+
+    /// Also one that the pattern no longer picks, so that what it has open can be settled.
+    pub(crate) fn on_any_shard(&self, shard: &str) -> Result<Self> {
+        let (server, part) = self.fleet().map_or((shard, None), |fleet| fleet.split(shard));
+        if shard.is_empty() { Ok(self.clone()) } else { self.narrowed(server, part) }
+    }
+
+    /// Where a shard is a schema, a table that names one would be the same for every shard.
+    pub(crate) fn ensure_own_tables(&self, db: &Db) -> Result<()> {
+        let is_schema = db.source.schema.is_some()
+            || self.source.part().is_some() && db.dialect.engine() == Engine::Mysql;
+        match self.parts().iter().find(|part| is_schema && part.table.contains('.')) {
+            Some(Job { table, .. }) => Err(FaultKind::Usage
+                .because(format!("each shard has its own tables; write `{table}` without a schema"))
+                .into()),
+            None => Ok(()),
+        }
     }
 
     /// For reading the archive of a shard that the job file may no longer have.
     pub(crate) fn on_past_shard(&self, shard: &str) -> Self {
-        self.on_shard(shard).unwrap_or_else(|_| {
+        self.on_any_shard(shard).unwrap_or_else(|_| {
             let mut job = self.clone();
             job.source
                 .place
@@ -191,7 +210,7 @@ impl Job {
         let own = fleet.servers.keys().filter(|name| self.is_fleet() || *name == self.source.server_name());
         let address = |name: &String| {
             let source = self.on_server(name).and_then(|job| Source::resolve(&job.source));
-            (server_key(name), source.map_or(UNKNOWN.to_owned(), |source| source.address))
+            (server_key(name), source.map_or(UNKNOWN_ADDRESS.to_owned(), |source| source.address))
         };
         own.map(address).chain([(FLEET_KEY.to_owned(), fleet.description())]).collect()
     }

@@ -53,7 +53,7 @@ pub struct Archive {
 
 impl Archive {
     /// The first intact one of `key`, `key~`, `key~~` and so on; else the first of those names that is free.
-    async fn find_document<T: DeserializeOwned>(&self, key: &str) -> Result<Result<T, String>> {
+    pub(super) async fn find_document<T: DeserializeOwned>(&self, key: &str) -> Result<Result<T, String>> {
         let mut key = key.to_owned();
         while let Some(bytes) = self.store.read(&key).await? {
             let envelope = serde_json::from_slice::<Envelope>(&bytes).ok();
@@ -69,7 +69,7 @@ impl Archive {
         Ok(Err(key))
     }
 
-    pub(super) async fn read_document<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+    async fn read_document<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         match self.find_document(key).await? {
             Err(free) if free != key => {
                 Err(self.store.damaged(key, "does not match its own checksum").into())

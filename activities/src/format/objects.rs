@@ -75,7 +75,9 @@ impl Archive {
         match self.fetch_at(&to.to_owned().into(), file).await {
             Err(error) if is_damage(&error) => {
                 // Replaced, never removed: by now the copy may be the only one.
-                self.fetch_at(&from.to_owned().into(), file).await?;
+                if let Err(original) = self.fetch_at(&from.to_owned().into(), file).await {
+                    return Err(if is_damage(&original) { error } else { original });
+                }
                 self.store.copy(from, to, true).await?;
                 Err(FaultKind::Transient.because(error.to_string()).into())
             }

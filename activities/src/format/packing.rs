@@ -45,15 +45,16 @@ fn packing_key(batch: u64, generation: u32) -> String {
 }
 
 impl Archive {
-    /// The newest generation. That is 0, with no bundle, until one is sealed.
+    /// The newest intact generation; 0, with no bundle, until one is sealed. Nothing is removed for the sake of
+    /// one that was written damaged, so it is simply sealed again.
     pub async fn packing(&self, batch: u64) -> Result<Packing> {
         let names = self.store.list(&format!("{PACKINGS}{batch}/")).await?;
-        let Some(generation) = names.iter().filter_map(|name| name.split('.').next()?.parse().ok()).max()
-        else {
-            return Ok(Packing { batch, ..Packing::default() });
-        };
-        let key = packing_key(batch, generation);
-        Ok(self.read_document(&key).await?.ok_or_else(|| self.store.damaged(&key, "is missing"))?)
+        for generation in names.iter().rev().filter_map(|name| name.split('.').next()?.parse().ok()).dedup() {
+            if let Ok(packing) = self.find_document(&packing_key(batch, generation)).await? {
+                return Ok(packing);
+            }
+        }
+        Ok(Packing { batch, ..Packing::default() })
     }
 
     /// The first of a generation wins.

@@ -14,11 +14,7 @@ pub(super) async fn look_up(job: &Job, wanted: &Wanted) -> Result<Answer> {
         match look(job, &archive, wanted).await {
             Err(error) if tries < TRIES && is_damage(&error) => tries += 1,
             records => {
-                return Ok(Answer {
-                    records: records?,
-                    store_requests: archive.store.requests(),
-                    unasked: Vec::new(),
-                });
+                return Ok(Answer { records: records?, store_requests: archive.store.requests() });
             }
         }
     }

@@ -36,6 +36,7 @@ impl Live {
     /// Reads no more of the catalog than it takes to ask for a root, and asks.
     pub async fn open(job: Job, wanted: Wanted) -> Result<(Self, Seen)> {
         let mut db = Db::connect(&Source::resolve(&job.source)?).await?;
+        job.ensure_own_tables(&db)?;
         db.begin(Transaction::Snapshot).await?;
         let (dialect, mut names) = (db.dialect, Names::load(&mut db).await?);
         let root = names.table(&mut db, &job.table, None).await?;

@@ -55,13 +55,10 @@ pub struct Record<T = Value> {
     pub record: T,
 }
 
-#[derive(Default)]
 pub struct Answer {
     /// Those in the source, then those in the archive from the newest on.
     pub records: Vec<Record>,
     pub store_requests: u64,
-    /// The shards of a fleet that could not be asked, and why.
-    pub unasked: Vec<String>,
 }
 
 /// The values that an index's columns must have.
@@ -175,11 +172,7 @@ async fn look_up_in(job: &Job, wanted: &Wanted) -> Result<Answer> {
         match look(first, &archive, wanted).await {
             Err(error) if tries < TRIES && is_damage(&error) => (first, tries) = (ask_source(), tries + 1),
             records => {
-                return Ok(Answer {
-                    records: records?,
-                    store_requests: archive.store.requests(),
-                    unasked: Vec::new(),
-                });
+                return Ok(Answer { records: records?, store_requests: archive.store.requests() });
             }
         }
     }

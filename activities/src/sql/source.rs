@@ -45,6 +45,10 @@ impl Source {
             };
             if let Some(database) = database {
                 url.path_segments_mut().map_err(|()| wrong())?.clear().push(database);
+                // The driver would take this option over the path.
+                let options =
+                    Vec::from_iter(url.query_pairs().into_owned().filter(|(name, _)| name != "dbname"));
+                url.query_pairs_mut().clear().extend_pairs(options);
             }
             let host = url.host_str().unwrap_or_default().to_lowercase().replace("localhost", "127.0.0.1");
             let address = format!("{scheme}://{host}:{}{}", url.port().unwrap_or(default_port), url.path());

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::open_source;
-use crate::format::packing::{member_path, places_of};
+use crate::format::packing::places_of;
 use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, check_rows, escaped, shard_of};
 use crate::job::Job;
 use crate::{classify, index};
@@ -29,6 +29,8 @@ pub struct Audit {
     pub tables: Counts,
     /// Segments that a run has yet to settle. Their rows are not counted.
     pub unsettled: u64,
+    /// Files that wait for their bundle, where no query engine finds them.
+    pub unpublished: u64,
     /// Rows that are gone from archive tables which a second job takes rows from.
     pub moved_on: u64,
     pub problems: Vec<String>,
@@ -70,6 +72,7 @@ impl Audit {
             rows: self.rows + other.rows,
             bytes: self.bytes + other.bytes,
             unsettled: self.unsettled + other.unsettled,
+            unpublished: self.unpublished + other.unpublished,
             moved_on: self.moved_on + other.moved_on,
             ..self
         }
@@ -80,7 +83,8 @@ async fn audit_shard(job: &Job, published: BTreeMap<String, u64>, full: bool) ->
     let archive = &job.archive().await?;
     let mut unsettled = archive.staged_segments().await?;
     let audit = Audit { store: archive.store.location(), full, ..Audit::default() };
-    let mut auditor = Auditor { job, archive, audit, published, shelved: BTreeMap::new() };
+    let mut auditor =
+        Auditor { job, archive, audit, published, members: BTreeMap::new(), shelved: BTreeMap::new() };
     auditor.open_bundles().await?;
     // Not read ahead: a request that nobody polls could keep a database's one connection.
     for names in archive.live_manifests().await?.chunks(MANIFESTS_AT_ONCE) {
@@ -93,14 +97,21 @@ async fn audit_shard(job: &Job, published: BTreeMap<String, u64>, full: bool) ->
             }
         }
     }
-    let Auditor { mut audit, published, shelved, .. } = auditor;
+    let Auditor { mut audit, published, members, shelved, .. } = auditor;
     for problem in if full { index::problems(archive).await? } else { Vec::new() } {
         audit.problems.push(as_problem(problem)?);
     }
     audit.unsettled = unsettled.into_values().filter(|deleting| *deleting).count() as u64;
-    audit
-        .problems
-        .extend(published.into_keys().map(|path| format!("{}/{path} is in no manifest", audit.store)));
+    for (path, bytes) in published {
+        // Unless a run has replaced it since the listing.
+        if bytes == 0 || archive.store.read_range(&path, 0..1).await?.is_some() {
+            audit.problems.push(format!("{}/{path} is in no manifest", audit.store));
+        }
+    }
+    for (segment, bundles) in members {
+        let bundles = bundles.iter().map(|path| format!("{}/{path}", audit.store)).join(", ");
+        audit.problems.push(format!("segment {segment} is in no manifest, and has rows in {bundles}"));
+    }
     for (place, counts) in shelved {
         for (segment, rows) in counts {
             // Unless it has been sealed since the listing.
@@ -136,25 +147,22 @@ struct Auditor<'a> {
     audit: Audit,
     /// The files that no manifest has named yet, with their sizes.
     published: BTreeMap<String, u64>,
+    /// For each segment that no manifest has been found for yet, the bundles that hold its files.
+    members: BTreeMap<String, Vec<String>>,
     /// The same for rows on a shelf: by table or collection, and by segment.
     shelved: BTreeMap<String, Counts>,
 }
 
 impl Auditor<'_> {
-    /// Checks each bundle, and then lets its members stand for it.
     async fn open_bundles(&mut self) -> Result<()> {
         let (archive, loose) = (self.archive, self.archive.loose_batches().await?);
         for batch in archive.packed_batches().await? {
-            let packing = match archive.packing(batch).await {
-                Err(error) => {
-                    self.audit.problems.push(as_problem(error)?);
-                    continue;
-                }
-                Ok(packing) => packing,
-            };
-            // Until it has been packed anew, it may have files that a restore has superseded.
-            let is_settled = !loose.contains_key(&batch);
-            packing.removes.iter().filter(|_| !is_settled).for_each(|path| _ = self.published.remove(path));
+            let packing = archive.packing(batch).await?;
+            packing
+                .removes
+                .iter()
+                .filter(|_| loose.contains_key(&batch))
+                .for_each(|path| _ = self.published.remove(path));
             for bundle in &packing.bundles {
                 let file = bundle.file();
                 if (self.published.remove(&file.path) != Some(file.bytes) || self.audit.full)
@@ -163,8 +171,9 @@ impl Auditor<'_> {
                     self.audit.problems.push(as_problem(error)?);
                 }
                 (self.audit.files, self.audit.bytes) = (self.audit.files + 1, self.audit.bytes + file.bytes);
-                let members = bundle.members.iter().filter(|_| is_settled);
-                self.published.extend(members.map(|member| (member_path(bundle, member), member.bytes)));
+                for member in &bundle.members {
+                    self.members.entry(member.segment.clone()).or_default().push(file.path.clone());
+                }
             }
         }
         Ok(())
@@ -177,6 +186,14 @@ impl Auditor<'_> {
             // One that is being published is read back by its own run.
             let is_whole = self.count_shelved(stored, is_settling).await?;
             to_read.retain(|_| self.audit.full && is_whole && !is_settling);
+        } else if stored.manifest.is_bundled {
+            self.members.remove(&stored.segment);
+            to_read.clear();
+            for file in files {
+                let is_loose = stored.bundle_of(file).await?.is_none();
+                self.audit.unpublished += u64::from(is_loose);
+                to_read.extend((is_loose || self.audit.full).then(|| file.clone()));
+            }
         } else {
             for path in removes.iter().filter(|_| is_settling) {
                 self.published.remove(path);

@@ -53,28 +53,35 @@ pub async fn bundle_all(archive: &Archive) -> Result<()> {
     bundle_below(archive, u64::MAX).await
 }
 
+/// Damage in one batch does not keep the others back.
 async fn bundle_below(archive: &Archive, end: u64) -> Result<()> {
+    let mut result = Ok(());
     for (batch, loose) in archive.loose_batches().await?.range(..end) {
-        // Listed first, so each file among them is in a manifest that is read later, or has been superseded.
-        let generation = loop {
-            let packing = archive.packing(*batch).await?;
-            publish(archive, &packing).await?;
-            let Some(next) = repack(archive, &packing, loose).await? else { break packing.generation };
-            failpoint::hit("bundle.staged").await?;
-            archive.seal_packing(&next).await?;
-            failpoint::hit("bundle.sealed").await?;
-        };
-        failpoint::hit("bundle.published").await?;
-        let folder = format!("{LOOSE}{batch}/");
-        let is_spent = |name: &String| match folder_of(name).parse::<u32>() {
-            Ok(made_for) => made_for <= generation,
-            Err(_) => loose.binary_search(name).is_ok(),
-        };
-        let spent = archive.store.list(&folder).await?.into_iter().filter(is_spent);
-        let spent = spent.map(|name| format!("{folder}{name}"));
-        archive.remove_all(spent.collect()).await?;
+        result = result.and(bundle(archive, *batch, loose).await);
     }
-    Ok(())
+    result
+}
+
+/// `loose` was listed before, so each file in it is in a manifest that is read here, or has been superseded.
+async fn bundle(archive: &Archive, batch: u64, loose: &[String]) -> Result<()> {
+    let folder = format!("{LOOSE}{batch}/");
+    let (generation, present) = loop {
+        let packing = archive.packing(batch).await?;
+        let present = archive.store.list(&folder).await?;
+        publish(archive, &packing, &present).await?;
+        let Some(next) = repack(archive, &packing, loose).await? else { break (packing.generation, present) };
+        failpoint::hit("bundle.staged").await?;
+        archive.seal_packing(&next).await?;
+        failpoint::hit("bundle.sealed").await?;
+    };
+    failpoint::hit("bundle.published").await?;
+    let is_spent = |name: &String| match folder_of(name).parse::<u32>() {
+        Ok(made_for) => made_for <= generation,
+        Err(_) => loose.binary_search(name).is_ok(),
+    };
+    archive
+        .remove_all(present.into_iter().filter(is_spent).map(|name| format!("{folder}{name}")).collect())
+        .await
 }
 
 /// A segment's id, or the generation that a bundle was made for.
@@ -82,8 +89,10 @@ fn folder_of(name: &str) -> &str {
     name.split('/').next().unwrap_or_default()
 }
 
-async fn publish(archive: &Archive, packing: &Packing) -> Result<()> {
-    let new = packing.bundles.iter().filter(|bundle| bundle.generation == packing.generation);
+/// A bundle that is no longer `present` in the batch's folder has been published.
+async fn publish(archive: &Archive, packing: &Packing, present: &[String]) -> Result<()> {
+    let name = |bundle: &Bundle| format!("{}/{}", packing.generation, file_name(&bundle.file().path));
+    let new = packing.bundles.iter().filter(|bundle| present.binary_search(&name(bundle)).is_ok());
     let publish = |file: DataFile| async move {
         archive
             .copy_intact(&unpublished_key(packing.batch, packing.generation, &file), &file.path, &file)

@@ -53,6 +53,14 @@ pub async fn release(attempt: &Attempt<'_>) -> Result<Tally> {
     whole::clear::shut_out(&mut site.db, &site.ledger).await?;
     let recovered = site.recover().await?;
     bundle_all(&site.archive).await?;
+    let confirmed =
+        attempt.run.definition.get("to").filter(|to| to.starts_with('/') || to.starts_with("s3://"));
+    if let Some(former) = confirmed.filter(|to| **to != site.archive.store.address) {
+        // The job may have been pointed elsewhere because this store does not work.
+        if let Err(error) = async { bundle_all(&attempt.job.archive_at(former).await?).await }.await {
+            tracing::warn!(job = attempt.job.name, "files in {former} may wait to be bundled: {error:#}");
+        }
+    }
     index::update(&mut site).await?;
     attempt.lease(&site.ledger, []).give_up(&mut site.db).await?;
     Ok(recovered)

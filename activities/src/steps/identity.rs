@@ -1,7 +1,7 @@
 //! Binds an archive to one database, and notices when that database has gone back in time.
 
 use anyhow::Result;
-use drumlin_proto::{Fault, FaultKind, SourceIdentity};
+use drumlin_proto::{Fault, FaultKind, SourceIdentity, shard_option};
 
 use super::Site;
 use super::settle::seal_whole;
@@ -22,10 +22,7 @@ pub fn needs_approval(job: &Job, cause: &str) -> Fault {
     FaultKind::Unsafe.because(format!(
         "{cause}; once you are sure that this is the right database, run `drumlin approve {} source{}`",
         job.name,
-        Some(job.shard())
-            .filter(|shard| !shard.is_empty())
-            .map(|shard| format!(" --shard {shard}"))
-            .unwrap_or_default()
+        shard_option(&job.shard())
     ))
 }
 

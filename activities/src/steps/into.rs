@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use drumlin_proto::{Discovery, Engine, FaultKind, Outcome, Scope, Segment, Table, TableName, Tally, Tree};
 use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::choice::Choice;
 use super::plan::Plan;
@@ -53,8 +54,9 @@ impl<'a> Site<'a> {
             return Err(FaultKind::Unsafe.because(cause).into());
         }
         // Under a name of its own, since a clone of the source has a copy of the job's ledger.
+        let shard = job.fleet().map(|_| format!("@{:016x}", xxh3_64(job.shard().as_bytes())));
         let copier = Job {
-            name: format!("into:{}", job.name),
+            name: format!("into:{}{}", job.name, shard.unwrap_or_default()),
             source: job.other_database(&scope.into)?.clone(),
             ..job.clone()
         };

@@ -56,6 +56,7 @@ impl<'a> Site<'a> {
 
 pub async fn open_source(job: &Job) -> Result<(Db, Ledger)> {
     let mut db = Db::connect(&Source::resolve(&job.source)?).await?;
+    job.ensure_own_tables(&db)?;
     db.begin(Transaction::Snapshot).await?;
     let ledger = Ledger::new(db.dialect, job, &db.dialect.default_schema(&mut db).await?);
     db.commit().await?;

@@ -180,6 +180,8 @@ impl Site<'_> {
                 }
                 result => result?,
             }
+        } else {
+            self.job.ensure_archive_is_of_its_kind().await?;
         }
         Ok(plan)
     }

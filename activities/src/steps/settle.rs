@@ -8,7 +8,7 @@ use drumlin_proto::{ChunkEntry, DataFile, Manifest, Outcome, Segment, Tally, add
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
-use super::bundling::bundle_earlier;
+use super::bundling::{bundle_all, bundle_earlier};
 use super::identity::{check_owner, needs_approval};
 use super::rewrite::{families_at, rewrite};
 use super::{Attempt, Site, into};
@@ -86,6 +86,9 @@ impl Site<'_> {
             failpoint::hit("settle.sealed").await?;
         }
         let outcome = finish(&archive, segment, &name, sealed).await?;
+        if !is_here {
+            bundle_all(&archive).await?;
+        }
         self.ledger.prune(&mut self.db, segment).await?;
         Ok(outcome)
     }

@@ -20,6 +20,7 @@ pub fn terms(attempt: &Attempt<'_>) -> Result<Terms> {
         let cause = format!("the worker's job file differs from the run: {}; {advice}", changes.join("; "));
         return Err(FaultKind::Unsafe.because(cause).into());
     }
+    job.on_shard(&attempt.run.shard)?;
     let fleet = job.fleet().filter(|_| job.is_fleet());
     let servers = fleet.iter().flat_map(|fleet| {
         fleet.servers.iter().map(|(name, server)| Server {

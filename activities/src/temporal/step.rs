@@ -62,7 +62,7 @@ impl Activities {
         let run = run.unwrap_or_default();
         let unknown = || FaultKind::Usage.because(format!("the worker's job file has no job `{}`", run.job));
         let hosted = self.jobs.get(&run.job).ok_or_else(|| failure(unknown()))?;
-        let job = hosted.job.on_shard(&run.shard).and_then(|job| match run.action() {
+        let job = hosted.job.on_any_shard(&run.shard).and_then(|job| match run.action() {
             Action::Restore => Ok(job),
             _ => job.with_params(run.params.clone()),
         });

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use drumlin_proto::{Order, Progress, Run, Server, ShardRun, Standing, State, word};
+use drumlin_proto::{Action, Order, Progress, Run, Server, ShardRun, Standing, State, word};
 use drumlin_workflows::run_id;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -29,7 +29,9 @@ struct Watched {
     rows: u64,
     /// It has acted on what it was told once it has handled this many signals.
     signals_due: Option<u32>,
-    is_halted: bool,
+    is_paused: bool,
+    /// A person has begun a run of another kind on the shard, which is not the fleet's to steer or count.
+    is_foreign: bool,
 }
 
 pub async fn watch(attempt: &Attempt<'_>, client: &Client, server: Server, order: Order) -> Result<Server> {
@@ -41,7 +43,8 @@ pub async fn watch(attempt: &Attempt<'_>, client: &Client, server: Server, order
         now: was.clone(),
         rows: 0,
         signals_due: None,
-        is_halted: false,
+        is_paused: false,
+        is_foreign: false,
     };
     let mut all: Vec<_> = server.open.iter().map(watch).collect();
     let (signals, mut is_first) = (signals(run, &server, order), true);
@@ -49,7 +52,7 @@ pub async fn watch(attempt: &Attempt<'_>, client: &Client, server: Server, order
     let is_busy = order == Order::Work && signals.is_empty() && server.at_work() > 0;
     all.retain(|one| !is_busy || one.was.standing() == Standing::AtWork);
     loop {
-        let looks = all.iter_mut().map(|one| one.look(client, if is_first { &signals } else { &[] }));
+        let looks = all.iter_mut().map(|one| one.look(client, run, if is_first { &signals } else { &[] }));
         stream::iter(Vec::from_iter(looks)).buffer_unordered(ASKED_AT_ONCE).try_collect::<()>().await?;
         is_first = false;
         attempt.show(|pulse| pulse.moved = all.iter().map(Watched::rows_since).sum());
@@ -60,10 +63,8 @@ pub async fn watch(attempt: &Attempt<'_>, client: &Client, server: Server, order
                     || all.iter().any(|one| one.was.estimated_rows != one.now.estimated_rows)
                         && began.elapsed() > LATEST
             }
-            Order::Pause => all.iter().all(|one| one.is_halted),
-            Order::Cancel => {
-                all.iter().all(|one| matches!(one.now.standing(), Standing::Done | Standing::Aborted))
-            }
+            Order::Pause => all.iter().all(|one| one.is_foreign || one.is_paused || !one.now.is_open()),
+            Order::Cancel => all.iter().all(|one| one.is_foreign || !one.now.is_open()),
         };
         if has_news && all.iter().all(|one| one.signals_due.is_none()) || attempt.is_finishing() {
             attempt.ensure_not_draining()?;
@@ -93,18 +94,33 @@ impl Watched {
         self.rows.saturating_sub(self.was.tally.as_ref().map_or(0, |tally| tally.total_rows()))
     }
 
-    async fn look(&mut self, client: &Client, signals: &[(&'static str, RawValue)]) -> Result<()> {
+    async fn look(
+        &mut self,
+        client: &Client,
+        fleet: &Run,
+        signals: &[(&'static str, RawValue)],
+    ) -> Result<()> {
         let status = match self.handle.describe(Default::default()).await {
             // Temporal has forgotten how it ended, and a second run does no harm.
             Err(WorkflowInteractionError::NotFound(_)) => {
-                self.now =
-                    ShardRun { standing: Standing::Done.into(), is_outdated: true, ..self.now.clone() };
-                (self.signals_due, self.is_halted) = (None, true);
+                self.now = ShardRun { standing: Standing::Done.into(), runs_again: true, ..self.now.clone() };
+                self.signals_due = None;
                 return Ok(());
             }
             description => Status::read(client, description?).await?,
         };
         let (progress, is_open) = (&status.progress, status.is_open);
+        self.is_foreign = !progress.job.is_empty()
+            && ((progress.action() == Action::Restore) != (fleet.action() == Action::Restore)
+                || progress.scope != fleet.scope);
+        if self.is_foreign {
+            let standing = if is_open { Standing::Held } else { Standing::Done };
+            let reason = format!("it has an open {} of its own", word(progress.action().as_str_name()));
+            self.now =
+                ShardRun { standing: standing.into(), reason, runs_again: true, ..ShardRun::default() };
+            self.signals_due = None;
+            return Ok(());
+        }
         for (name, input) in signals.iter().filter(|_| is_open) {
             match self.handle.signal(UntypedSignal::new(*name), input.clone(), Default::default()).await {
                 Err(WorkflowInteractionError::NotFound(_)) => {}
@@ -113,7 +129,7 @@ impl Watched {
             self.signals_due = Some(progress.signals + signals.len() as u32);
         }
         self.signals_due.take_if(|due| !is_open || progress.signals >= *due);
-        self.is_halted = !is_open || progress.state() == State::Paused;
+        self.is_paused = progress.state() == State::Paused;
         self.rows = status.rows();
         self.now = shard_run(progress, is_open);
         Ok(())
@@ -125,7 +141,8 @@ fn shard_run(progress: &Progress, is_open: bool) -> ShardRun {
         State::Paused | State::Waiting => Standing::Held,
         _ if is_open => Standing::AtWork,
         State::Done => Standing::Done,
-        _ => Standing::Aborted,
+        State::Cancelled => Standing::Cancelled,
+        _ => Standing::Failed,
     };
     let reason = progress.fault.as_ref().map(|fault| fault.message.clone());
     ShardRun {
@@ -133,6 +150,6 @@ fn shard_run(progress: &Progress, is_open: bool) -> ShardRun {
         reason: reason.unwrap_or(word(progress.state().as_str_name())).chars().take(LONGEST_REASON).collect(),
         tally: progress.tally.clone(),
         estimated_rows: progress.estimated_rows,
-        is_outdated: false,
+        runs_again: false,
     }
 }

@@ -66,7 +66,8 @@ fn a_crash_while_bundling_leaves_each_row_once(failpoint: &str, store: StoreKind
 
     project.gate(failpoint).hold_with(SMALL_SEGMENTS, project.run())?.kill()?;
     assert_eq!(get(&project, KEY)?["found_in"], "archive");
-    project.drumlin("verify JOB --full").exits(0)?;
+    let unpublished = &project.drumlin("verify JOB --full").exits(0)?.json::<Value>()?["unpublished"];
+    assert_eq!(*unpublished == 0, failpoint == "bundle.sealed");
     project.run().report()?;
     oracle.check_archived(&project)?;
     assert_eq!(project.archive()?.files("orders").len(), MONTHS);
@@ -103,6 +104,14 @@ fn bundles_of_changed_columns_are_queried_together_and_their_damage_is_found() -
     let in_its_footer = bytes.len() - 20;
     bytes[in_its_footer] ^= 1;
     fs::write(bundle, bytes)?;
+    database.execute(
+        "INSERT INTO orders SELECT md5(n::text)::uuid, n, make_date(2020, 5 + n % 4, 1) FROM generate_series(3001, 4000) n",
+    )?;
+    assert_eq!(
+        project.run().failpoints(SMALL_SEGMENTS).report()?.rows,
+        1_000,
+        "damage holds no later run up"
+    );
     fs::remove_file(manifest)?;
     let Verification { problems, .. } = project.drumlin("verify JOB --full").exits(3)?.json()?;
     for phrase in ["has changed", "is in no manifest"] {

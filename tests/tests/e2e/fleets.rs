@@ -117,9 +117,8 @@ fn sixteen_databases_finish_under_two_workers_while_a_server_restarts(
     servers.kill(server)?;
     gate.open()?;
     wait_for("the west to finish", || Ok((old(&shards[8..])? == 0).then_some(())))?;
-    let in_the_west = json(&project, "get JOB 9001")?;
-    assert_eq!(in_the_west["shard"], format!("west.{prefix}_1"));
-    project.drumlin("get JOB 1001").exits(1)?.says(&["east"])?;
+    assert_eq!(json(&project, &format!("get JOB 9001 --shard west.{prefix}_1"))?["found_in"], "archive");
+    project.drumlin("get JOB 9001").exits(1)?.says(&["east"])?;
     servers.start(server)?;
 
     assert_eq!((project.wait_until(&[State::Done])?.rows, old(&shards)?), (3_200, 0));
@@ -129,6 +128,7 @@ fn sixteen_databases_finish_under_two_workers_while_a_server_restarts(
     );
     assert_eq!(shard_states(&project)?.len(), 16);
     let found = json(&project, "get JOB 1001")?;
+    assert_eq!(found["shard"], format!("east.{prefix}_1"));
     assert_eq!((&found["found_in"], &found["record"]["crumbs"][0]["id"]), (&"archive".into(), &1001.into()));
     assert_eq!(project.drumlin("verify JOB --full").exits(0)?.json::<Verification>()?.rows, 3_200);
     assert_eq!(project.archive()?.rows("cookies", "DISTINCT id")?.len(), 1_600);
@@ -174,6 +174,8 @@ fn a_tenant_with_another_schema_holds_up_only_itself() -> Result<()> {
     let counts =
         duckdb(&format!("{views}; SELECT drumlin_shard, count(*) FROM cookies GROUP BY ALL ORDER BY ALL"))?;
     assert_eq!(counts.split_whitespace().join(" "), "t1_orders|5 t2_orders|4 t3_orders|5 t4_orders|5");
+    let restored = json(project, "restore JOB --all --yes")?;
+    assert!(restored["rows"] == 28 && restored["skipped"][0].to_string().contains("t3_orders"), "{restored}");
     Ok(())
 }
 
@@ -221,6 +223,64 @@ fn a_schedule_goes_on_for_the_others_while_one_shard_is_held() -> Result<()> {
 
     wait_for("the others to be purged", || Ok((tenants.old(2)? + tenants.old(3)? == 0).then_some(())))?;
     project.drumlin("schedule pause JOB").exits(0).map(drop)
+}
+
+#[test]
+fn a_scheduled_turn_asks_for_approval_anew() -> Result<()> {
+    let job = format!("{PURGE}\nschedule = '@yearly'\napproval = true");
+    let tenants = Tenants::new(&Servers::shared(), StoreKind::Folder, 2, "", &job)?;
+    let (project, mut worker) = (&tenants.project, tenants.project.drumlin("worker").spawn()?);
+    tenants.database.execute("ALTER TABLE t1_orders.cookies RENAME is_old TO was_old")?;
+    project.once_polled("schedule apply", &mut worker)?.exits(0)?;
+    let trigger = || {
+        project.temporal_with(["schedule", "trigger", "--schedule-id", &format!("drumlin/{}", project.job)])
+    };
+    trigger()?;
+    project.wait_for_reason("approval")?;
+    project.drumlin("approve JOB delete").exits(0)?;
+    project.wait_for_reason("t1_orders")?;
+
+    tenants.database.execute("UPDATE t2_orders.cookies SET is_old = 1")?;
+    trigger()?;
+
+    wait_for("the gate", || Ok((json(project, "status JOB")?["gate"] == "delete").then_some(())))?;
+    assert_eq!(tenants.old(2)?, 5);
+    Ok(())
+}
+
+#[test]
+fn a_fleet_leaves_a_shards_own_restore_alone_and_settles_one_that_it_no_longer_matches() -> Result<()> {
+    let tenants = Tenants::new(&Servers::shared(), StoreKind::Folder, 2, "shards_at_once = 1", ARCHIVE)?;
+    let (project, file) = (&tenants.project, fs::read_to_string(tenants.project.job_file())?);
+    project.gate("settle.closed").hold(project.run())?.kill()?;
+    fs::write(project.job_file(), file.replace("t*_orders", "t2_orders"))?;
+    assert_eq!(project.drumlin("cancel JOB").report()?.rows, 10);
+    assert_eq!(project.archive()?.rows("cookies", "id")?.len(), 5);
+
+    fs::write(project.job_file(), file)?;
+    project.gate("step.begun").hold(project.drumlin("restore JOB --all --yes --shard t1_orders"))?.kill()?;
+    project.drumlin("pause JOB --shard t1_orders").exits(0)?;
+    for _ in 0..2 {
+        assert!(project.run().exits(1)?.stdout.contains("open restore of its own"));
+    }
+    assert_eq!((tenants.old(1)?, tenants.old(2)?), (0, 0));
+    Ok(())
+}
+
+#[test]
+fn no_job_file_points_a_shard_at_anothers_rows() -> Result<()> {
+    let job = ARCHIVE.replace("'cookies'", "'t1_orders.cookies'");
+    let Tenants { database, project } = Tenants::new(&Servers::shared(), StoreKind::Folder, 1, "", &job)?;
+    project.run().exits(4)?.says(&["without a schema"])?;
+
+    let other = database.sibling(format!("{}_1", database.name))?;
+    database.execute(&cookies("", 1, 10)).and(other.execute(&cookies("", 1, 2)))?;
+    let fleet = format!("url = '{}?dbname={}'\ndatabases = '{}'", database.url, database.name, other.name);
+    write_job(&project, &fleet, ARCHIVE)?;
+    assert_eq!((project.run().report()?.rows, database.count("cookies")?), (2, 10));
+
+    write_job(&project, &format!("url = '{}'", other.url), ARCHIVE)?;
+    project.run().exits(4)?.says(&["holds the archive of a fleet"]).map(drop)
 }
 
 cases!(each_tenant_has_its_own_rows_in_a_shared_destination {

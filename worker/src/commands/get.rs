@@ -38,7 +38,6 @@ pub async fn get(job: &Job, Options { key, by }: Options, output: Output) -> Res
     if let Some(shard) = answer.records.first().and_then(|found| found.shard.as_ref()).filter(|_| is_by_key) {
         eprintln!("Its shard is {shard}.");
     }
-    answer.unasked.iter().for_each(|shard| eprintln!("warning: not searched: {shard}"));
     let records = answer.records.iter().map(|found| &found.record);
     let shown = if is_by_key { json!(records.clone().next()) } else { json!(Vec::from_iter(records)) };
     output.message(&format_args!("{shown:#}"), &body(answer, is_by_key));
@@ -46,7 +45,7 @@ pub async fn get(job: &Job, Options { key, by }: Options, output: Output) -> Res
 }
 
 /// What `--json` prints, and what HTTP answers.
-pub(super) fn body(Answer { records, store_requests, unasked }: Answer, is_by_key: bool) -> Value {
+pub(super) fn body(Answer { records, store_requests }: Answer, is_by_key: bool) -> Value {
     if !is_by_key {
         return json!({ "records": records, "store_requests": store_requests });
     }
@@ -55,7 +54,6 @@ pub(super) fn body(Answer { records, store_requests, unasked }: Answer, is_by_ke
         "found_in": newest.map(|found| found.found_in),
         "table": newest.map(|found| &found.table),
         "shard": newest.and_then(|found| found.shard.as_ref()),
-        "unasked": unasked,
         "record": newest.map(|found| &found.record),
         "earlier": earlier,
         "store_requests": store_requests,

@@ -1,6 +1,7 @@
 //! One plan for a fleet, from a plan of each shard.
 
 use anyhow::Result;
+use drumlin_activities::fleet::HOMELESS;
 use drumlin_activities::{Findings, Job, classify};
 use drumlin_proto::{Action, Scope};
 use futures::future::join_all;
@@ -48,9 +49,8 @@ impl FleetPlan {
         if action == Action::Restore {
             let archived =
                 if census.unreachable.is_empty() { job.archived_shards().await? } else { [].into() };
-            let gone = "it is gone, so its rows stay in the archive; restore it --into another database";
             let homeless = archived.iter().filter(|shard| !census.shards.contains(shard));
-            fleet.lines.extend(homeless.map(|shard| ShardLine::held(shard, gone.to_owned())));
+            fleet.lines.extend(homeless.map(|shard| ShardLine::held(shard, HOMELESS.to_owned())));
         }
         fleet.refuse(scope.is_some_and(|scope| !scope.key.is_empty()));
         Ok(fleet)
@@ -82,6 +82,10 @@ impl FleetPlan {
             self.findings.refusals.push(format!("no shard can run; {}: {obstacle}", first.shard));
         } else if is_one_record && with_rows > 1 {
             self.findings.refusals.push(format!("{with_rows} shards have that key; name one with --shard"));
+        } else if is_one_record && self.has_obstacle() {
+            self.findings
+                .refusals
+                .push("a shard that was not planned may have that key too; name one with --shard".into());
         }
     }
 

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, stdin};
 use anyhow::Result;
 use drumlin_activities::dynamo::Strategy;
 use drumlin_activities::{Job, Work, check_store_is_writable, differences};
-use drumlin_proto::{Action, FaultKind, Run, Scope, State};
+use drumlin_proto::{Action, FaultKind, Run, Scope, State, agree, source_keys};
 use jiff::Timestamp;
 
 use super::follow::Follower;
@@ -156,10 +156,9 @@ pub fn ensure_same_job(job: &Job, (action, scope): (Action, &Option<Scope>), ope
 
 /// What a run has deleted is written in its own source's ledger.
 fn ensure_can_settle(job: &Job, open: &Status) -> Result<()> {
-    match open.progress.definition.get("source") {
-        Some(old)
-            if open.progress.state() != State::Paused && Some(old) != job.definition()?.get("source") =>
-        {
+    let (confirmed, now) = (&open.progress.definition, job.definition()?);
+    match source_keys(confirmed).find(|key| !agree(key, confirmed, &now)).map(|key| &confirmed[key]) {
+        Some(old) if open.progress.state() != State::Paused => {
             let advice = format!("point the job there again and run `drumlin cancel {}` first", job.name);
             Err(FaultKind::Unsafe
                 .because(format!("the open run must be settled on its own source, {old}; {advice}"))

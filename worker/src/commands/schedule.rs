@@ -1,10 +1,8 @@
 //! `schedule apply`, `pause` and `resume`.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use drumlin_activities::Job;
-use drumlin_proto::{FaultKind, Launch, server_key};
+use drumlin_proto::{FaultKind, Launch, agree, source_keys};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -106,16 +104,10 @@ async fn apply(temporal: &Temporal, file: &JobFile) -> Result<Vec<(String, &'sta
 
 /// Tells a file that has moved from a copy of it for another database.
 fn has_same_source(launch: &Launch, job: &Job) -> bool {
-    let sources = |definition: BTreeMap<String, String>| {
-        definition
-            .into_iter()
-            .filter(|(key, _)| key == "source" || key.starts_with(&server_key("")))
-            .collect_vec()
-    };
-    let theirs = sources(launch.run.clone().unwrap_or_default().definition);
+    let theirs = launch.run.clone().unwrap_or_default().definition;
+    let shares_one = |ours: &_| source_keys(ours).any(|key| agree(key, ours, &theirs));
     job.definition()
-        .map(sources)
-        .is_ok_and(|ours| ours == theirs || ours.iter().any(|one| theirs.contains(one)))
+        .is_ok_and(|ours| shares_one(&ours) || source_keys(&ours).chain(source_keys(&theirs)).count() == 0)
 }
 
 /// The runs will go by the definition and the tables that are planned here.

@@ -10,7 +10,8 @@ pub struct AuditView<'a>(pub &'a Audit);
 
 impl fmt::Display for AuditView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Audit { store, full, files, rows, bytes, unsettled, moved_on, problems, .. } = self.0;
+        let Audit { store, full, files, rows, bytes, unsettled, unpublished, moved_on, problems, .. } =
+            self.0;
         let size = ByteSize(*bytes).display().si();
         let files = if *files > 0 { format!(" in {files} files ({size})") } else { String::new() };
         match (HumanCount(*rows), problems.len()) {
@@ -28,6 +29,12 @@ impl fmt::Display for AuditView<'_> {
                 f,
                 "\nOf those, {rows} are gone from tables that a second job archives, and the rest of their segments \
                  were not compared; verify that job too."
+            )?;
+        }
+        if *unpublished > 0 {
+            write!(
+                f,
+                "\nFiles that no query engine finds yet: {unpublished}. The open run or the next one publishes them."
             )?;
         }
         if *unsettled > 0 {

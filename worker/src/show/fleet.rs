@@ -53,7 +53,7 @@ impl fmt::Display for FleetPlanView<'_> {
         let (job, rows, ready) = (self.job, HumanCount(self.estimated_rows), self.shards.len() - held);
         write!(f, "{job}: in all, about {rows} rows. Shards that can run: {ready}.")?;
         if held > 0 {
-            write!(f, " Held up, while the others run: {held}.")?;
+            write!(f, " Not planned: {held}; each of those runs once it can, on no other tables.")?;
         }
         let is_shown =
             |line: &&ShardLine| self.in_full || self.shards.len() <= MOST_LINES || line.obstacle.is_some();

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use drumlin_activities::{Job, Params};
-use drumlin_proto::{Action, Cost, Counts, Progress, Scope, State, Tuning, word};
+use drumlin_proto::{Action, Cost, Counts, Progress, Scope, State, Tuning, shard_option, word};
 use indicatif::{HumanCount, HumanDuration};
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -161,9 +161,9 @@ impl Report {
     }
 
     fn param_options(&self) -> String {
-        let params = self.params.iter().map(|(name, value)| ("param", format!("{name}={value}")));
-        let options = params.chain((!self.shard.is_empty()).then(|| ("shard", self.shard.clone())));
-        options.map(|(option, value)| format!(" --{option} '{}'", value.replace('\'', "'\\''"))).join("")
+        let option =
+            |(name, value): (_, &String)| format!(" --param '{name}={}'", value.replace('\'', "'\\''"));
+        self.params.iter().map(option).join("") + &shard_option(&self.shard)
     }
 
     pub(super) fn name(&self) -> String {
