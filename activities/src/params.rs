@@ -32,9 +32,9 @@ impl Job {
     /// Fails if the SQL does not show plainly which they are.
     pub fn parameters(&self) -> Result<BTreeSet<String>, &'static str> {
         let mut names = BTreeSet::new();
-        // In a condition expression, `:name` is one of the job's `values`.
+        // In a condition expression, `:name` is one of the job's `values` unless `params` gives its type.
         if self.is_on_dynamodb() || !self.policy.dynamo.values.is_empty() {
-            return Ok(names);
+            return Ok(self.param_types.keys().cloned().collect());
         }
         for filter in self.parts().into_iter().filter_map(|part| part.filter) {
             let note = |name: &str, _: &str| names.replace(name.to_owned()).unwrap_or_default();

@@ -10,6 +10,9 @@ use crate::steps::{Stop, SweepStep, work_to_the_end};
 const MOST_ROUNDS: u32 = 4;
 
 pub(crate) async fn sweep(ctx: &Context) -> Result<bool, Stop> {
+    if ctx.state(|run| !run.progress.skipped.is_empty()) {
+        return Ok(true);
+    }
     loop {
         let sweep = ctx.state(|run| run.checkpoint.sweep.clone().unwrap_or_default());
         if !sweep.failure.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drumlin_proto::{Action, FaultKind, Run, State};
+use drumlin_proto::{Action, FaultKind, Phase, Run, State};
 use temporalio_workflow::{WorkflowCancellationToken, join};
 
 use crate::archive::archive;
@@ -107,6 +107,10 @@ async fn work_in_window(ctx: &Context) -> Result<bool, Stop> {
 }
 
 async fn discover_and_work(ctx: &Context) -> Result<bool, Stop> {
+    // The table may be gone already.
+    if ctx.state(|run| run.checkpoint.sweep.as_ref().is_some_and(|sweep| sweep.phase() == Phase::Drop)) {
+        return dynamo::sweep(ctx).await;
+    }
     let found = work(ctx, steps::DiscoverStep, ctx.state(|run| run.input.clone()), "the tree").await?;
     let (action, estimated_rows) = ctx.state_mut(|run| {
         let checkpoint = &mut run.checkpoint;

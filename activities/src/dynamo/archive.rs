@@ -27,6 +27,7 @@ use crate::fault::{Setback, is_damage};
 use crate::format::{Archive, FileSet, ManifestName, Stored, segment_id, sequence_of};
 use crate::job::Job;
 use crate::rows::Row;
+use crate::steps::bundling::Scatter;
 use crate::steps::choice::Choice;
 use crate::steps::identity::needs_approval;
 use crate::{failpoint, index};
@@ -149,6 +150,7 @@ async fn copy(session: &Session<'_>, ahead: &Mutex<Sweep>) -> Result<(FileSet, M
     let most_items = (pace(session) * SEGMENT_TIME.as_secs_f64()).min(SEGMENT_ITEMS) as u64;
     // With its items and bytes.
     let segment = Mutex::new((FileSet::new(vec![table.clone()]), 0, 0));
+    let scatter = Mutex::new(Scatter::default());
     let keep = |page: Page| {
         let ((files, items, bytes), mut seen) = (&mut *lock(&segment), Seen::default());
         for item in page.items {
@@ -161,7 +163,9 @@ async fn copy(session: &Session<'_>, ahead: &Mutex<Sweep>) -> Result<(FileSet, M
                 (Verdict::Old, _) => {
                     let (row, time) =
                         (layout::row(table, &item)?, selection.time_of(&item).unwrap_or(selection.as_of));
-                    let file = files.file_for(0, TimeZone::UTC.to_datetime(time).date().into());
+                    let month = TimeZone::UTC.to_datetime(time).date().into();
+                    lock(&scatter).note(month);
+                    let file = files.file_for(0, month);
                     files.append(file, Row(&row), Row(&row).hash(0), *items as i64)?;
                     (*items, *bytes) = (*items + 1, *bytes + row.len());
                 }
@@ -183,9 +187,11 @@ async fn copy(session: &Session<'_>, ahead: &Mutex<Sweep>) -> Result<(FileSet, M
         ..session.scan()
     };
     session.visit(&scan, ahead, is_full, |page| std::future::ready(keep(page))).await?;
+    let is_alone = !is_full() && lock(ahead).sequence == 0;
+    let is_bundled = lock(&scatter).needs_bundles(is_alone);
     let (files, families, _) = segment.into_inner().expect("no panic under this lock");
     let condition = selection.cutoff().into_iter().chain(session.job.filter.clone()).join(" AND ");
-    Ok((files, Manifest { families, condition, ..manifest }))
+    Ok((files, Manifest { families, condition, is_bundled, ..manifest }))
 }
 
 async fn verify_and_delete(

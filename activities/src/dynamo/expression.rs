@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
-use aws_sdk_dynamodb::types::AttributeValue;
+use aws_sdk_dynamodb::types::{AttributeValue, ScalarAttributeType};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::Options;
 use super::item::Item;
+use super::keys::typed;
+use crate::job::Job;
+use crate::params::ParamType;
 
 const OURS: &str = "drumlin";
 /// More would pass DynamoDB's limit of 4 KB for an expression.
@@ -62,8 +64,17 @@ impl Expression {
             .fold(Self::default().and_has(key), |all, name| all.and_is(name, seen.get(name)))
     }
 
-    /// Adds a job's `where`, in which `#status` is the attribute `status` unless `names` says otherwise.
-    pub fn and_filter(mut self, filter: &str, options: &Options) -> Result<Self, String> {
+    /// A job's `where`, in which `#status` is the attribute `status` unless `names` says otherwise.
+    pub fn of_filter(job: &Job) -> Result<Self, String> {
+        let all = job.filter.iter().try_fold(Self::default(), |all, filter| all.and_filter(filter, job))?;
+        match job.param_types.keys().find(|name| !all.values.contains_key(&format!(":{name}"))) {
+            Some(name) => Err(format!("`params` gives the type of `:{name}`, which `where` does not have")),
+            None => Ok(all),
+        }
+    }
+
+    fn and_filter(mut self, filter: &str, job: &Job) -> Result<Self, String> {
+        let options = &job.policy.dynamo;
         if filter.contains(['\'', '"']) {
             return Err("a DynamoDB `where` has no quotes; write `:name`, and give it in `values`".to_owned());
         }
@@ -83,13 +94,7 @@ impl Expression {
                 );
                 continue;
             }
-            let value = match options.values.get(word) {
-                Some(Value::String(text)) => AttributeValue::S(text.clone()),
-                Some(Value::Number(number)) => AttributeValue::N(number.to_string()),
-                Some(Value::Bool(truth)) => AttributeValue::Bool(*truth),
-                _ => return Err(format!("`:{word}` needs a string, a number or a boolean in `values`")),
-            };
-            self.values.insert(format!(":{word}"), value);
+            self.values.insert(format!(":{word}"), value_of(job, word)?);
         }
         let depths = filter.chars().scan(0, |depth, letter| {
             *depth += i32::from(letter == '(') - i32::from(letter == ')');
@@ -115,5 +120,26 @@ impl Expression {
 
     pub fn values(&self) -> Option<Item> {
         (!self.values.is_empty()).then(|| self.values.clone())
+    }
+}
+
+/// A parameter's type is never guessed: `<>` is true of every item if the types differ.
+fn value_of(job: &Job, name: &str) -> Result<AttributeValue, String> {
+    let given = job.params.get(name).map_or("", String::as_str);
+    match (job.policy.dynamo.values.get(name), job.param_types.get(name)) {
+        (Some(_), Some(_)) => Err(format!("`:{name}` is in both `values` and `params`; keep one")),
+        (Some(Value::String(text)), _) => Ok(AttributeValue::S(text.clone())),
+        (Some(Value::Number(number)), _) => Ok(AttributeValue::N(number.to_string())),
+        (Some(Value::Bool(truth)), _) => Ok(AttributeValue::Bool(*truth)),
+        (_, Some(ParamType::Text)) => Ok(AttributeValue::S(given.to_owned())),
+        (_, Some(ParamType::Time)) => {
+            Err(format!("DynamoDB has no times; make `:{name}` \"text\" or \"number\", as it is stored"))
+        }
+        (_, Some(kind)) => typed(&ScalarAttributeType::N, given)
+            .filter(|_| matches!(kind, ParamType::Number) || !given.contains('.'))
+            .ok_or(format!("the parameter `{name}` does not fit its type, {kind:?}")),
+        _ => {
+            Err(format!("`:{name}` needs a string, a number or a boolean in `values`, or a type in `params`"))
+        }
     }
 }

@@ -98,11 +98,6 @@ impl Options {
             ("values", self.values.iter().map(|(mark, value)| format!(":{mark} = {value}")).join(", ")),
         ]
     }
-
-    /// Fails unless this can be the job's `where`.
-    pub fn check_filter(&self, filter: &str) -> Result<(), String> {
-        expression::Expression::default().and_filter(filter, self).map(drop)
-    }
 }
 
 impl Connection {
@@ -116,6 +111,12 @@ impl Connection {
 }
 
 impl crate::Job {
+    /// Fails unless its `where` can be a condition expression, whatever a run's parameters are.
+    pub fn check_condition(&self) -> Result<(), String> {
+        let params = self.param_types.keys().map(|name| (name.clone(), "0".to_owned())).collect();
+        expression::Expression::of_filter(&Self { params, ..self.clone() }).map(drop)
+    }
+
     pub fn is_on_dynamodb(&self) -> bool {
         self.source.is_dynamodb() == Some(true)
     }

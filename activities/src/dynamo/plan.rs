@@ -18,6 +18,7 @@ use crate::archiving::Destination;
 use crate::classify;
 use crate::fault::nearest;
 use crate::job::Job;
+use crate::sql::Facts;
 use crate::steps::choice::Choice;
 use crate::tree::Findings;
 
@@ -90,6 +91,9 @@ async fn make(session: &Session<'_>, action: Action, scope: &Scope) -> Result<Dy
     } else {
         plan.add_sample(session, action).await?;
     }
+    plan.findings
+        .warnings
+        .extend(under_threshold(session, action).map(|why| format!("a new run does nothing: {why}")));
     if let Some(budget) = job.policy.dynamo.budget.filter(|budget| plan.estimated_dollars > *budget) {
         plan.findings
             .warnings
@@ -183,6 +187,20 @@ impl DynamoPlan {
         (self.sample, self.comparison) = (Some(sample), Some(comparison));
         Ok(())
     }
+}
+
+/// Why a run that starts now leaves the table alone, by DynamoDB's own counts.
+pub(super) fn under_threshold(session: &Session<'_>, action: Action) -> Option<String> {
+    let table = &session.table.described;
+    let global = table.global_secondary_indexes().iter().map(|index| index.index_size_bytes);
+    let local = table.local_secondary_indexes().iter().map(|index| index.index_size_bytes);
+    let mut facts = Facts {
+        rows: table.item_count.unwrap_or(0) as u64,
+        bytes: global.chain(local).chain([table.table_size_bytes]).flatten().sum::<i64>() as u64,
+        ..Facts::default()
+    };
+    facts.table.label = session.table.name.clone();
+    session.job.policy.under_threshold(&facts).filter(|_| action != Action::Restore)
 }
 
 /// The checks that read no item. Each spell of work repeats them.

@@ -31,11 +31,9 @@ pub enum Verdict {
 
 impl Selection {
     pub fn new(job: &Job, table: &Table, as_of: Timestamp) -> Result<Self> {
-        let filter =
-            job.filter.as_ref().map(|filter| Expression::default().and_filter(filter, &job.policy.dynamo));
         Ok(Self {
             age: job.age.clone().map(|age| age.cutoff(as_of).map(|cutoff| (age, cutoff))).transpose()?,
-            filter: filter.transpose().map_err(|cause| FaultKind::Usage.because(cause))?.unwrap_or_default(),
+            filter: Expression::of_filter(job).map_err(|cause| FaultKind::Usage.because(cause))?,
             partition_key: table.key[0].0.clone(),
             as_of,
         })

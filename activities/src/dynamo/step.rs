@@ -13,6 +13,7 @@ use super::table::Table;
 use super::{archive, client, journal, plan, purge, swap, ttl, twin};
 use crate::job::Work;
 use crate::steps::Attempt;
+use crate::steps::bundling::bundle_all;
 
 const LONGEST_STEP: Duration = Duration::from_secs(30);
 const SHOW_EVERY: Duration = Duration::from_millis(100);
@@ -34,26 +35,27 @@ pub async fn discover(attempt: &Attempt<'_>) -> Result<Discovery> {
     let session = session(attempt).await?;
     plan::check(&session, attempt.run.action()).await?.ensure_safe()?;
     let tables = vec![session.table.arn().to_owned()];
-    Ok(Discovery { definition: attempt.job.definition()?, tables, ..Discovery::default() })
+    let skipped = Vec::from_iter(plan::under_threshold(&session, attempt.run.action()));
+    Ok(Discovery { definition: attempt.job.definition()?, tables, skipped, ..Discovery::default() })
 }
 
 /// Settles what an attempt that died has left open. The next step, if there is one, counts anew.
 pub async fn release(attempt: &Attempt<'_>) -> Result<Tally> {
-    if matches!(attempt.job.work, Work::Archive { .. }) {
-        let archive = attempt.job.archive().await?;
-        if !archive.staged_segments().await?.is_empty() {
-            let session = session(attempt).await?;
-            archive::claim(&session, &archive).await?;
-            let moved =
-                session.vigil.over(journal::recover(&session, &archive, attempt.run.action())).await?;
-            if let Some(failure) = session.failure.get() {
-                return Err(FaultKind::Inexact.because(failure).into());
-            }
-            // A run that is done has counted them all.
-            return Ok(if attempt.run.is_done { Tally::default() } else { moved });
+    if !matches!(attempt.job.work, Work::Archive { .. }) {
+        return Ok(Tally::default());
+    }
+    let (archive, mut moved) = (attempt.job.archive().await?, Tally::default());
+    if !archive.staged_segments().await?.is_empty() {
+        let session = session(attempt).await?;
+        archive::claim(&session, &archive).await?;
+        moved = session.vigil.over(journal::recover(&session, &archive, attempt.run.action())).await?;
+        if let Some(failure) = session.failure.get() {
+            return Err(FaultKind::Inexact.because(failure).into());
         }
     }
-    Ok(Tally::default())
+    bundle_all(&archive).await?;
+    // A run that is done has counted them all.
+    Ok(if attempt.run.is_done { Tally::default() } else { moved })
 }
 
 pub async fn step(attempt: &Attempt<'_>, input: SweepInput) -> Result<Sweep> {

@@ -73,15 +73,14 @@ impl Job {
 
     /// Of every server, or else of the one that its shard is on.
     pub async fn census(&self) -> Census {
-        let servers = self.fleet().into_iter().flat_map(|fleet| fleet.servers.keys());
-        let servers =
-            servers.filter(|name| self.is_fleet() || *name == self.source.server_name()).collect_vec();
-        let list = async |server: &&String| self.on_server(server)?.shards_of_server().await;
+        let servers = self.servers();
+        let list = |server: String| async move { self.on_server(&server)?.shards_of_server().await };
+        let listed = join_all(Vec::from_iter(servers.iter().cloned().map(list))).await;
         let mut census = Census::default();
-        for (server, shards) in servers.iter().zip(join_all(servers.iter().map(list)).await) {
+        for (server, shards) in servers.into_iter().zip(listed) {
             match shards {
                 Ok(shards) => census.shards.extend(shards),
-                Err(error) => census.unreachable.push(((*server).clone(), error)),
+                Err(error) => census.unreachable.push((server, error)),
             }
         }
         census

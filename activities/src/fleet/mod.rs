@@ -129,6 +129,12 @@ impl Job {
         Some(Self { source: Connection { place: Some(place), ..self.source.clone() }, ..self.clone() })
     }
 
+    /// The names of those that it is for.
+    fn servers(&self) -> Vec<String> {
+        let all = self.fleet().into_iter().flat_map(|fleet| fleet.servers.keys());
+        all.filter(|name| self.is_fleet() || *name == self.source.server_name()).cloned().collect()
+    }
+
     pub fn on_server(&self, name: &str) -> Result<Self> {
         self.narrowed(name, None)
     }
@@ -207,11 +213,10 @@ impl Job {
     /// For a job's definition: the pattern, and the address of each server that it is for.
     pub(crate) fn fleet_definition(&self) -> Vec<(String, String)> {
         let Some(fleet) = self.fleet() else { return Vec::new() };
-        let own = fleet.servers.keys().filter(|name| self.is_fleet() || *name == self.source.server_name());
         let address = |name: &String| {
             let source = self.on_server(name).and_then(|job| Source::resolve(&job.source));
             (server_key(name), source.map_or(UNKNOWN_ADDRESS.to_owned(), |source| source.address))
         };
-        own.map(address).chain([(FLEET_KEY.to_owned(), fleet.description())]).collect()
+        self.servers().iter().map(address).chain([(FLEET_KEY.to_owned(), fleet.description())]).collect()
     }
 }

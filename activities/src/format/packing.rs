@@ -49,7 +49,8 @@ impl Archive {
     /// one that was written damaged, so it is simply sealed again.
     pub async fn packing(&self, batch: u64) -> Result<Packing> {
         let names = self.store.list(&format!("{PACKINGS}{batch}/")).await?;
-        for generation in names.iter().rev().filter_map(|name| name.split('.').next()?.parse().ok()).dedup() {
+        let generations = names.iter().rev().filter_map(|name| name.split('.').next()?.parse().ok());
+        for generation in generations.dedup().collect_vec() {
             if let Ok(packing) = self.find_document(&packing_key(batch, generation)).await? {
                 return Ok(packing);
             }

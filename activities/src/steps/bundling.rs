@@ -35,8 +35,10 @@ impl Scatter {
         self.families += 1;
     }
 
-    pub fn is_wide(&self) -> bool {
-        self.months.len() > 2 && self.changes * 4 > self.families
+    /// A segment that `is_alone` in its run has nothing to be bundled with.
+    pub fn needs_bundles(&self, is_alone: bool) -> bool {
+        !is_alone && self.months.len() > 2 && self.changes * 4 > self.families
+            || failpoint::skips("copy.plain")
     }
 }
 

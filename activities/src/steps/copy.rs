@@ -90,8 +90,7 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
         format_version: FORMAT_VERSION,
         job: attempt.job.name.clone(),
         collection: attempt.job.collection()?,
-        is_bundled: packer.scatter.is_wide() && !is_alone
-            || site.archive.shelf.is_none() && failpoint::skips("copy.plain"),
+        is_bundled: site.archive.shelf.is_none() && packer.scatter.needs_bundles(is_alone),
         copied_as_of: attempt.job.copied_as_of(attempt.as_of()?),
         filed_by: attempt.job.age.as_ref().map(|age| age.column.clone()).unwrap_or_default(),
         condition: aside.map_or(target.selection.matches.replace("\n)", ")"), |read| read.aside.condition),

@@ -29,15 +29,18 @@ fn check_archived(table: &Table) -> Result<()> {
     table.drumlin("verify JOB --full").exits(0).map(drop)
 }
 
-cases!(every_type_goes_and_comes_back_exactly { in_a_folder: (StoreKind::Folder), in_s3: (StoreKind::S3) });
-fn every_type_goes_and_comes_back_exactly(store: StoreKind) -> Result<()> {
+cases!(every_type_goes_and_comes_back_exactly {
+    in_a_folder: (StoreKind::Folder, ""),
+    in_bundles_in_s3: (StoreKind::S3, "copy.plain=skip"),
+});
+fn every_type_goes_and_comes_back_exactly(store: StoreKind, failpoints: &str) -> Result<()> {
     let mut table = archive(store, 100, VERSIONED)?;
     let odd = odd_item(700);
     table.put([odd.clone()])?;
     table.original.insert(id(700), odd.clone());
 
     table.drumlin("verify JOB").exits(3)?;
-    assert_eq!(table.run().report()?.rows, 61);
+    assert_eq!(table.run().failpoints(failpoints).report()?.rows, 61);
     check_archived(&table)?;
     assert_eq!(table.drumlin("verify JOB").exits(0)?.json::<Verification>()?.rows, 61);
     assert!(!table.project.histories_as_text()?.contains("confidential"));

@@ -33,13 +33,13 @@ pub async fn init(file: &Path, options: Options, output: Output) -> Result<Exit>
     }
     let (url, here) = (options.url.trim(), std::env::current_dir()?);
     let url = if Path::new(url).is_file() { format!("sqlite://{url}") } else { url.to_owned() };
-    let survey = survey(&Connection {
-        name: SOURCE.into(),
-        template: url.clone(),
-        base: here,
-        ..Connection::default()
-    })
-    .await?;
+    let source =
+        Connection { name: SOURCE.into(), template: url.clone(), base: here, ..Connection::default() };
+    if source.is_dynamodb() == Some(true) {
+        let cause = "`init` reads only SQL databases; for DynamoDB, start from the job in docs/dynamodb.md";
+        return Err(FaultKind::Usage.because(cause).into());
+    }
+    let survey = survey(&source).await?;
     if survey.jobs.is_empty() && survey.left_out.is_empty() {
         return Err(FaultKind::Usage
             .because(format!("{} has no table that its user can read", survey.address))

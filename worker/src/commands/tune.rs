@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use drumlin_activities::Job;
-use drumlin_proto::Tuning;
+use drumlin_proto::{FaultKind, Tuning};
 
 use super::follow::Follower;
 use crate::cli::Exit;
@@ -46,6 +46,11 @@ pub async fn tune(job: &Job, options: Options, output: Output) -> Result<Exit> {
         read_capacity: options.read_capacity,
         write_capacity: options.write_capacity,
     };
+    let for_sql = [tuning.chunk_ms, tuning.max_replica_lag_seconds, tuning.max_active_sessions];
+    if job.is_on_dynamodb() && for_sql.iter().any(Option::is_some) {
+        let cause = "a job on DynamoDB takes only --read-capacity, --write-capacity and --rows-per-second";
+        return Err(FaultKind::Usage.because(cause).into());
+    }
     let temporal = Temporal::connect().await?;
     let mut follower = Follower::new(job, &temporal).await?;
     follower.open_run().await?;

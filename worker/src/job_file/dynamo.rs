@@ -56,6 +56,8 @@ impl JobTable {
             ("read_capacity", self.read_capacity.is_some(), is_dynamo),
             ("write_capacity", self.write_capacity.is_some(), is_dynamo),
             ("budget", self.budget.is_some(), is_dynamo),
+            // Runs with other values go side by side, and would share an archive or a table's settings.
+            ("params", !self.params.is_empty(), !is_dynamo || purges(Strategy::Rows)),
             ("schedule", self.schedule.is_some(), !is_swap),
             ("max_rows", self.max_rows.is_some(), !is_swap),
             ("approval", self.approval, !is_swap),
@@ -88,7 +90,7 @@ impl JobTable {
             _ if options.keys_from.is_some() && options.keys_from_index.is_some() => {
                 "has both `keys_from` and `keys_from_index`; keep one"
             }
-            _ => return job.filter.iter().try_for_each(|filter| options.check_filter(filter)),
+            _ => return job.check_condition(),
         };
         Err(format!("job `{}` {mistake}", job.name))
     }

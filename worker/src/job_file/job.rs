@@ -56,7 +56,7 @@ pub(super) struct JobTable {
     #[serde(rename = "where")]
     filter: Option<Spanned<String>>,
     #[serde(default)]
-    params: BTreeMap<String, ParamType>,
+    pub params: BTreeMap<String, ParamType>,
     #[serde(default)]
     all_rows: bool,
     #[serde(default)]
@@ -179,7 +179,7 @@ impl JobTable {
             return Err(Mistake::at(&name, "a fleet takes only jobs on SQL tables"));
         }
         if is_dynamo {
-            return self.check_dynamo(&job).map(|()| job).map_err(|message| Mistake::at(&name, message));
+            self.check_dynamo(&job).map_err(|message| Mistake::at(&name, message))?;
         }
         let parameters = job.parameters().map_err(|message| Mistake::at(&name, message))?;
         match (&self.schedule, parameters.first()) {
@@ -205,7 +205,6 @@ impl JobTable {
             ("collection", self.collection.is_some(), archives_tables),
             ("kms_key", self.kms_key.is_some(), is_archive),
             ("storage_class", self.storage_class.is_some(), is_archive),
-            ("params", !self.params.is_empty(), !is_dynamo),
             ("function", self.function, is_function),
             ("tables", self.tables.is_some(), purges_tables),
             ("add_age_column", self.add_age_column.is_some(), purges_tables),
@@ -226,8 +225,8 @@ impl JobTable {
             ("allow_triggers", !self.allow_triggers.is_empty(), has_trees),
             ("max_family_rows", self.max_family_rows.is_some(), has_trees),
             ("max_family_bytes", self.max_family_bytes.is_some(), has_trees),
-            ("threshold_rows", self.threshold_rows.is_some(), has_trees),
-            ("threshold_size", self.threshold_size.is_some(), has_trees),
+            ("threshold_rows", self.threshold_rows.is_some(), has_trees || is_dynamo),
+            ("threshold_size", self.threshold_size.is_some(), has_trees || is_dynamo),
             ("max_rows", self.max_rows.is_some(), !is_backfill),
             ("approval", self.approval, !is_backfill),
             ("set", self.set.is_some(), is_backfill),

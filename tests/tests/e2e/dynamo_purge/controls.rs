@@ -4,7 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use drumlin_tests::State;
-use drumlin_tests::dynamo::{EXPIRED, Table, by_id, is_old};
+use drumlin_tests::dynamo::{EXPIRED, Table, by_id, is_old, item};
 
 use super::purge;
 
@@ -61,6 +61,44 @@ fn an_archive_is_paused_resumed_and_cancelled_with_each_item_in_one_place() -> R
     assert_eq!(stop("pause JOB")?, State::Paused);
     table.drumlin("resume JOB").report()?;
     assert_eq!(stop("cancel JOB")?, State::Cancelled);
+    table.drumlin("tune JOB --chunk-time 20ms").exits(2)?.says(&["takes only --read-capacity"])?;
+    table.drumlin("init dynamodb://us-east-1 -c other.toml").exits(2)?.says(&["reads only SQL"])?;
     table.drumlin("history JOB").exits(2)?.says(&["no ledger"])?;
     table.drumlin("restore JOB --all --into lake --yes").exits(2)?.says(&["--into is for SQL"]).map(drop)
+}
+
+#[test]
+fn a_table_under_its_thresholds_is_skipped() -> Result<()> {
+    let table = purge(20, "threshold_rows = 20\nthreshold_size = \"1 GB\"")?;
+    let skipped = table.run().exits(0)?;
+    assert!(skipped.stdout.contains("under its threshold"), "{skipped}");
+    assert_eq!(table.items()?, table.original);
+
+    table.put([item(20, None, 1)])?;
+    assert_eq!(table.run().report()?.rows, 12);
+    Ok(())
+}
+
+#[test]
+fn a_run_gives_the_values_of_its_parameters() -> Result<()> {
+    let filter = "where = \"#status = :status AND #part <> :kept\"";
+    let table = purge(100, &format!("{filter}\nparams = {{ status = \"text\", kept = \"integer\" }}"))?;
+    let run = |params: &str| table.drumlin(&format!("run JOB --yes --param status=open {params}"));
+    run("").exits(2)?.says(&["needs a value for `:kept`"])?;
+    run("--param kept=two").exits(2)?.says(&["does not fit its type"])?;
+    assert_eq!(run("--param kept=2").report()?.rows, 8);
+    assert_eq!(
+        table.items()?,
+        table.original_where(|item| item["status"]["S"] != "open" || item["part"]["N"] == "2")
+    );
+
+    for (more, phrase) in [
+        ("params = { n = \"text\" }", "which `where` does not have"),
+        ("where = \"a = :n\"\nparams = { n = \"text\" }\nschedule = \"@every 1h\"", "no value to give"),
+        ("strategy = \"ttl\"\nparams = { n = \"text\" }", "takes no `params`"),
+    ] {
+        table.write_job(&format!("kind = \"purge\"\n{EXPIRED}\n{more}"))?;
+        table.run().exits(2)?.says(&[phrase])?;
+    }
+    Ok(())
 }
