@@ -274,3 +274,41 @@ fn a_table_out_of_service_is_kept_for_an_archive_and_while_it_differs() -> Resul
     assert_eq!(visits.database.count(&table)?, 125);
     Ok(())
 }
+
+on_both_servers!(a_large_partition_is_archived_in_segments_across_a_lost_run);
+fn a_large_partition_is_archived_in_segments_across_a_lost_run(engine: Engine) -> Result<()> {
+    let visits = Visits::new(engine, Ring, Archive)?;
+    let Visits { project, database, .. } = &visits;
+    database.execute(&format!(
+        "ALTER TABLE visits ADD COLUMN page TEXT{};
+         INSERT INTO visits (id, made, page) SELECT 1000 + n, '2020-01-20', repeat('x', 2000) FROM {}",
+        if engine == Engine::MySql { ", ALGORITHM = COPY" } else { "" },
+        engine.numbers(12_000)
+    ))?;
+    let oracle = visits.oracle()?;
+
+    visits.lose_run_at("settle.done")?;
+
+    assert_eq!([visits.places_of(5)?, visits.places_of(13_000)?], [["archive"], ["source"]]);
+    project.run().report()?;
+    visits.check(&oracle)
+}
+
+#[test]
+fn subpartitions_go_one_by_one_and_without_an_index_the_first_range_is_kept() -> Result<()> {
+    let visits = Visits::new(Engine::MySql, Months, Purge)?;
+    let ranges =
+        (1..=6).map(|n| format!("PARTITION m{n} VALUES LESS THAN (UNIX_TIMESTAMP('2020-{}-1')),", n + 1));
+    visits.database.execute(&format!(
+        "ALTER TABLE visits REMOVE PARTITIONING; ALTER TABLE visits DROP INDEX visits_by_age, MODIFY made TIMESTAMP NOT NULL;
+         ALTER TABLE visits PARTITION BY RANGE (UNIX_TIMESTAMP(made)) SUBPARTITION BY HASH (id) SUBPARTITIONS 2
+           ({} PARTITION rest VALUES LESS THAN MAXVALUE)",
+        ranges.collect::<String>()
+    ))?;
+    let oracle = visits.oracle()?;
+
+    oracle.check_report(&visits.project.run().report()?)?;
+
+    assert_eq!(visits.partitions()?, ["m1", "m4", "m5", "m6", "rest"]);
+    visits.check(&oracle)
+}
