@@ -4,7 +4,7 @@ use anyhow::Result;
 use drumlin_tests::fixtures::visits::Kind::{self, Archive, Purge};
 use drumlin_tests::fixtures::visits::Layout::{self, Months, Ring};
 use drumlin_tests::fixtures::visits::{OLD_VISITS, VISITS, Visits};
-use drumlin_tests::{Engine, State};
+use drumlin_tests::{Database, Engine, Project, State, StoreKind};
 use serde_json::{Value, json};
 
 const YOUNG_MONTHS: [&str; 4] = ["m4", "m5", "m6", "rest"];
@@ -220,6 +220,7 @@ fn a_partition_with_parts_goes_whole_and_lets_go_of_its_parents() -> Result<()> 
          CREATE TABLE even PARTITION OF m0 FOR VALUES WITH (MODULUS 2, REMAINDER 0);
          CREATE TABLE odd PARTITION OF m0 FOR VALUES WITH (MODULUS 2, REMAINDER 1);
          INSERT INTO visits SELECT 1000 + n, '2019-12-24', 'eve', 1 FROM generate_series(1, 9) n;
+         CREATE TABLE next PARTITION OF visits FOR VALUES FROM ('2021-01-01') TO ('2022-01-01') PARTITION BY RANGE (made);
          CREATE VIEW march AS SELECT * FROM m3; DROP INDEX visits_by_age",
     )?;
     let gate = project.gate("aside.taken");
@@ -232,7 +233,7 @@ fn a_partition_with_parts_goes_whole_and_lets_go_of_its_parents() -> Result<()> 
         run.wait()?.says(&["partition m3 of visits goes by rows, since a view"])?.report()?.rows,
         OLD_VISITS + 9
     );
-    assert_eq!(visits.partitions()?, ["m3", "m4", "m5", "m6", "rest"]);
+    assert_eq!(visits.partitions()?, ["m3", "m4", "m5", "m6", "next", "rest"]);
     assert_eq!(project.archive()?.rows("visits", "id")?.len() as u64, OLD_VISITS + 9);
     Ok(())
 }
@@ -311,4 +312,74 @@ fn subpartitions_go_one_by_one_and_without_an_index_the_first_range_is_kept() ->
 
     assert_eq!(visits.partitions()?, ["m1", "m4", "m5", "m6", "rest"]);
     visits.check(&oracle)
+}
+
+cases!(the_grants_in_the_manual_are_enough {
+    postgres: (Engine::Postgres, Ring),
+    mysql: (Engine::MySql, Months),
+    swap: (Engine::MySql, Layout::Plain),
+});
+fn the_grants_in_the_manual_are_enough(engine: Engine, layout: Layout) -> Result<()> {
+    let mut visits = Visits::new(engine, layout, Archive)?;
+    let name = visits.database.name.clone();
+    let account = visits.database.account(if engine == Engine::MySql {
+        "SELECT, INSERT, UPDATE, DELETE, TRIGGER"
+    } else {
+        "ALL"
+    })?;
+    visits.project.set_source(account.as_str());
+    visits.project.run().exits(4)?.says(&["GRANT"])?;
+
+    let tables = ["visits", "m1", "m2", "m3", "m4", "m5", "m6", "rest"];
+    visits.database.execute(&match (engine, layout) {
+        (Engine::Postgres, _) => tables.map(|table| format!("ALTER TABLE {table} OWNER TO {name};")).concat(),
+        (_, Months) => format!("GRANT ALTER, DROP, LOCK TABLES ON {name}.* TO {name}"),
+        _ => format!(
+            "GRANT ALTER, DROP, LOCK TABLES ON {name}.* TO {name}; GRANT PROCESS, SUPER ON *.* TO {name}"
+        ),
+    })?;
+
+    let report: Value = visits.project.run().exits(0)?.json()?;
+    assert_eq!((&report["rows"], &report["skipped"]), (&json!(OLD_VISITS), &json!([])));
+    Ok(())
+}
+
+#[test]
+fn partitions_that_could_still_get_rows_to_keep_are_not_dropped() -> Result<()> {
+    let database = Database::new(Engine::Postgres)?;
+    database.execute(
+        "CREATE TABLE logs (region TEXT, at BIGINT) PARTITION BY LIST (region);
+         CREATE TABLE north PARTITION OF logs FOR VALUES IN ('north') PARTITION BY RANGE (at);
+         CREATE TABLE first PARTITION OF north FOR VALUES FROM (MINVALUE) TO (1500000000);
+         CREATE TABLE second PARTITION OF north FOR VALUES FROM (1500000000) TO (1600000000);
+         INSERT INTO logs VALUES ('north', 1400000000), ('north', 1550000000)",
+    )?;
+    let job = "table = 'logs'\nage_column = 'at'\nage_unit = 'seconds'\nbefore = 2024-01-01\nstrategy = 'partitions'";
+    let plan: Value =
+        Project::new(&database, StoreKind::Folder, job)?.drumlin("plan JOB").exits(0)?.json()?;
+
+    assert_eq!(
+        plan["taken_whole"],
+        json!(["partition second of logs is dropped", "partition first of logs is emptied"])
+    );
+    Ok(())
+}
+
+#[test]
+fn a_purge_says_when_its_count_is_an_estimate_and_keeps_to_its_cap() -> Result<()> {
+    let visits = Visits::new(Engine::Postgres, Months, Purge)?;
+    let Visits { project, database, .. } = &visits;
+    visits.write_job("max_rows = 1000")?;
+    let gate = project.gate("discover.done");
+    let run = gate.hold(project.run())?;
+    database.execute("INSERT INTO visits SELECT 1000 + n, '2020-02-02' FROM generate_series(1, 800) n")?;
+    gate.open()?;
+    assert_eq!(run.wait()?.json::<Value>()?["gate"], "cap");
+    assert_eq!((project.drumlin("cancel JOB").report()?.rows, visits.partitions()?.len()), (124, 6));
+
+    visits.write_job("")?;
+    database.execute("ANALYZE visits; UPDATE pg_class SET reltuples = 3e6 WHERE relname = 'm2'")?;
+    let done = project.run().plain().exits(0)?;
+    assert!(done.stdout.contains("done, about 3,000,184 rows purged"), "{done}");
+    Ok(())
 }

@@ -108,10 +108,17 @@ impl Partitions for Postgres {
         partition: &Partition,
         age: &Cutoff,
     ) -> Result<bool> {
-        let rows = self.rows_in(table.table.name(), partition, &age.alias);
-        let staying = [&age.young].into_iter().chain(&age.undated).join(" OR ");
+        let admits =
+            format!("SELECT coalesce(pg_get_partition_constraintdef({}), 'true')", self.oid(&partition.name));
+        let (admits, staying) =
+            (db.text(&admits).await?, [&age.young].into_iter().chain(&age.undated).join(" OR "));
+        // Asked of no real table, since the planner also rules out a partition whose parts are yet to be made.
+        let (row_type, alias) = (self.qualified(table.table.name()), self.quote(&age.alias));
+        let rows = format!(
+            "json_populate_recordset(NULL::{row_type}, '[]') AS {alias} WHERE {admits} AND ({staying})"
+        );
         db.execute(USE_BOUNDS).await?;
-        let plan = db.text(&format!("EXPLAIN (FORMAT JSON) SELECT 1 FROM {rows} WHERE {staying}")).await?;
+        let plan = db.text(&format!("EXPLAIN (FORMAT JSON) SELECT 1 FROM {rows}")).await?;
         Ok(serde_json::from_str::<serde_json::Value>(&plan)?[0]["Plan"]["One-Time Filter"] == "false")
     }
 
