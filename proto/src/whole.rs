@@ -13,6 +13,16 @@ impl Aside {
         self.named("")
     }
 
+    /// The table that its rows come from.
+    pub fn origin(&self) -> TableName {
+        self.origin.clone().unwrap_or_default()
+    }
+
+    /// In a swap, it gets a row for each session that made a write which the twin could not take.
+    pub fn spoilt_table(&self) -> TableName {
+        self.named("_spoilt")
+    }
+
     /// The table that is built to be swapped in.
     pub fn twin_table(&self) -> TableName {
         self.named("_twin")

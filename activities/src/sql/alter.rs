@@ -8,7 +8,7 @@ use super::{Db, Transaction};
 use crate::fault::{Setback, setback};
 
 /// The application runs freely for this long after each try for the table's lock.
-const BETWEEN_TRIES: Duration = Duration::from_millis(500);
+pub const BETWEEN_TRIES: Duration = Duration::from_millis(500);
 const TRIES: usize = 10;
 
 impl Db {

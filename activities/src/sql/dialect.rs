@@ -261,6 +261,13 @@ impl dyn Dialect {
         format!("{left} = {}{right}", self.as_parent_type(parent.1, child.1))
     }
 
+    /// True where the rows with these two aliases have one key.
+    pub fn same_key(&self, table: &Table, one: &str, other: &str) -> String {
+        let same =
+            |column: &String| format!("{} = {}", self.reference(one, column), self.reference(other, column));
+        table.key.iter().map(same).join(" AND ")
+    }
+
     pub fn select_list(&self, alias: &str, columns: &[Column]) -> String {
         columns.iter().map(|column| self.encoded(column, &self.reference(alias, &column.name))).join(", ")
     }

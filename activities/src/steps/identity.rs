@@ -10,6 +10,7 @@ use crate::format::{Archive, ManifestName, sequence_of};
 use crate::job::Job;
 use crate::ledger::Head;
 use crate::sql::{Db, Transaction};
+use crate::whole::give_up_missing;
 
 pub(super) async fn identity(db: &mut Db) -> Result<SourceIdentity> {
     db.begin(Transaction::Snapshot).await?;
@@ -119,6 +120,7 @@ pub async fn adopt_source(job: &Job) -> Result<SourceIdentity> {
     }
     let newest = staged.keys().filter_map(|segment| sequence_of(segment)).fold(newest, u64::max);
     site.ledger.skip_past(&mut site.db, newest).await?;
+    give_up_missing(&mut site.db, &site.ledger).await?;
     job.enrol().await?;
     site.archive.bind(&ours, true).await
 }

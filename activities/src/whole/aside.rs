@@ -3,8 +3,8 @@
 
 use anyhow::Result;
 use drumlin_proto::{Aside, Copied, FaultKind, KeyRange, Table, TableName, Tree};
-use itertools::Itertools;
 use jiff::Timestamp;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::cursor::Cursor;
 use crate::cutoff::Selection;
@@ -48,15 +48,8 @@ impl Reading {
         let mut selection = Selection::new(dialect, job, root, as_of)?;
         selection.matches = "1 = 1".to_owned();
         if aside.twin.is_some() {
-            let same = |column: &String| {
-                format!(
-                    "{} = {}",
-                    dialect.reference("kept", column),
-                    dialect.reference(&selection.alias, column)
-                )
-            };
             let (kept, same) =
-                (dialect.qualified(&aside.kept_table()), root.key.iter().map(same).join(" AND "));
+                (dialect.qualified(&aside.kept_table()), dialect.same_key(root, "kept", &selection.alias));
             selection.matches = format!("NOT EXISTS (SELECT 1 FROM {kept} AS kept WHERE {same})");
         }
         let has_key = origin.record_key().iter().all(|column| root.column(column).is_some());
@@ -111,8 +104,8 @@ impl Reading {
         }
         Err(self.kept_because(&format!(
             "it has changed since it left service, and holds {rows} rows to archive where {} were archived; \
-             save what is missing, and then drop it",
-            self.aside.archived_rows
+             save what is missing, drop it, and run `drumlin approve {} source`",
+            self.aside.archived_rows, self.aside.job
         )))
     }
 
@@ -125,7 +118,9 @@ impl Reading {
         copied: &Copied,
     ) -> Result<()> {
         if let Some(reason) = copied.stayed.keys().next() {
-            return Err(self.kept_because(&format!("a row cannot be archived, since its {reason}")));
+            return Err(self.kept_because(&format!(
+                "a row cannot be archived, since its {reason}; raise max_family_bytes, or move that row back to its table"
+            )));
         }
         if copied.rows == 0 {
             db.begin(Transaction::Ledger).await?;
@@ -152,6 +147,45 @@ pub(super) fn ensure_job_fits(job: &Job, table: &TableName, aside: &Aside) -> Re
         aside.description
     );
     Err(FaultKind::Unsafe.because(cause).into())
+}
+
+/// Any strategy may finish what another began.
+pub(super) fn definition_hash(job: &Job) -> Result<String> {
+    let mut definition = job.definition()?;
+    definition.remove("strategy");
+    Ok(format!("{:032x}", xxh3_128(&serde_json::to_vec(&definition)?)))
+}
+
+/// A purge's rows count as the source's until they are dropped, and a job that has been corrected deletes no more
+/// by its old condition. Runs inside a transaction.
+pub(super) async fn ensure_still_meant(db: &mut Db, job: &Job, aside: &Aside) -> Result<()> {
+    let any = format!("SELECT 1 FROM {} LIMIT 1", db.dialect.qualified(&aside.table()));
+    if aside.is_for_archive
+        || aside.definition == definition_hash(job)?
+        || !exists(db, &aside.table()).await?
+        || db.number(&any).await? == 0
+    {
+        return Ok(());
+    }
+    let (name, Aside { description, condition, .. }) = (aside.table().name, aside);
+    let cause = format!(
+        "{name}, made for {description}, holds rows that were to be purged by `{condition}`, and the job has changed since; \
+         run the job as it was, or put back the rows that you want and drop that table"
+    );
+    Err(FaultKind::Unsafe.because(cause).into())
+}
+
+/// A person vouches that no table which is missing had rows left to archive.
+pub async fn give_up_missing(db: &mut Db, ledger: &Ledger) -> Result<()> {
+    db.begin(Transaction::Ledger).await?;
+    for Aside { id, .. } in ledger.asides(db).await? {
+        if let Some(aside) = ledger.aside(db, id).await?
+            && !exists(db, &aside.table()).await?
+        {
+            ledger.save_aside(db, &Aside { holds_rows: false, ..aside }).await?;
+        }
+    }
+    db.commit().await
 }
 
 /// The tables whose rows are in neither the job's table nor its archive. Runs inside a transaction.

@@ -1,9 +1,11 @@
 //! Clear: sees each table that is out of service to its end. Any number of attempts may run, or stop at any line.
 
 use anyhow::Result;
-use drumlin_proto::{Action, Aside, ClearInput, Cleared, Purging, Shedding, Stretch, Tally, add_counts};
+use drumlin_proto::{
+    Action, Aside, ClearInput, Cleared, FaultKind, Purging, Shedding, Stretch, Tally, add_counts,
+};
 
-use super::aside::{MOST_COUNTED, Reading, count, exists};
+use super::aside::{MOST_COUNTED, Reading, count, ensure_still_meant, exists};
 use super::{Strategy, swap};
 use crate::failpoint;
 use crate::job::Job;
@@ -39,7 +41,10 @@ pub async fn clear(attempt: &Attempt<'_>, input: ClearInput) -> Result<Cleared> 
             swap::unhook(db, &aside).await?;
         }
         db.begin(Transaction::Snapshot).await?;
-        if exists(db, &aside.table()).await? {
+        if !exists(db, &aside.table()).await? {
+            ensure_not_lost(db, ledger, aside.id).await?;
+        } else {
+            ensure_still_meant(db, attempt.job, &aside).await?;
             cleared.swapped.extend(aside.origin.clone().filter(|_| aside.twin.is_some()));
             if aside.is_for_archive {
                 let reading = Reading::new(db, attempt.job, aside.clone(), attempt.as_of()?).await?;
@@ -69,9 +74,23 @@ pub async fn clear(attempt: &Attempt<'_>, input: ClearInput) -> Result<Cleared> 
     Ok(cleared)
 }
 
+/// The entry is read anew, since another attempt may just have dropped the table.
+async fn ensure_not_lost(db: &mut Db, ledger: &Ledger, id: u64) -> Result<()> {
+    db.begin(Transaction::Ledger).await?;
+    let lost = ledger.aside(db, id).await?.filter(|aside| aside.is_for_archive && aside.holds_rows);
+    db.commit().await?;
+    let Some(aside) = lost else { return Ok(()) };
+    let (name, Aside { description, job, .. }) = (db.dialect.qualified(&aside.table()), &aside);
+    let cause = format!(
+        "{name}, which has the rows of {description} until they are archived, is missing; put it back or, \
+         to go on without those rows, run `drumlin approve {job} source`"
+    );
+    Err(FaultKind::Unsafe.because(cause).into())
+}
+
 /// The count goes into the run's in the same transaction as the mark that says so.
 async fn add_to_purge(attempt: &Attempt<'_>, db: &mut Db, ledger: &Ledger, aside: &mut Aside) -> Result<()> {
-    let label = Names::load(db).await?.label(&aside.origin.clone().unwrap_or_default());
+    let label = Names::load(db).await?.label(&aside.origin());
     if aside.twin.is_none() {
         let rows = format!("FROM {}", db.dialect.qualified(&aside.table()));
         (aside.rows, aside.is_estimate) = count(db, &rows, aside.rows, MOST_COUNTED).await?;
@@ -92,9 +111,12 @@ async fn add_to_purge(attempt: &Attempt<'_>, db: &mut Db, ledger: &Ledger, aside
 async fn drop_tables(attempt: &Attempt<'_>, db: &mut Db, ledger: &Ledger, aside: &Aside) -> Result<()> {
     attempt.ensure_not_draining()?;
     failpoint::hit("aside.emptied").await?;
-    let tables =
-        [aside.table(), aside.twin_table(), aside.kept_table()].map(|name| db.dialect.qualified(&name));
+    let tables = [aside.table(), aside.twin_table(), aside.kept_table(), aside.spoilt_table()];
+    let tables = tables.map(|name| db.dialect.qualified(&name));
     let fence = ledger.tenure(db).await?;
+    if let Some(entry) = ledger.aside(db, aside.id).await? {
+        ledger.save_aside(db, &Aside { holds_rows: false, ..entry }).await?;
+    }
     db.execute(&format!("DROP TABLE IF EXISTS {}", tables.join(", "))).await?;
     failpoint::hit("aside.dropped").await?;
     ledger.remove_aside(db, aside.id).await?;

@@ -8,12 +8,13 @@ pub mod clear;
 mod compare;
 mod partition;
 mod plan;
+mod snapshots;
 mod swap;
 pub mod take;
 
 use serde::Serialize;
 
-pub use aside::{Reading, mark_archived, readings};
+pub use aside::{Reading, give_up_missing, mark_archived, readings};
 pub use compare::{Outlook, compare_strategies};
 pub use plan::Candidate;
 

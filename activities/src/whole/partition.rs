@@ -7,8 +7,9 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use drumlin_proto::{Aside, FaultKind, TableName, Taken};
+use drumlin_proto::{Aside, Engine, FaultKind, TableName, Taken};
 
+use super::snapshots;
 use super::take::{Taker, is_locked};
 use crate::fault::{Setback, setback};
 use crate::sql::{Db, Departure, Facts, Partition, Partitions, Transaction};
@@ -162,6 +163,9 @@ pub(super) async fn take(taker: &mut Taker<'_>, db: &mut Db, name: &TableName) -
     judge.partitions.prepare(db, &departure).await?;
     db.commit().await?;
     failpoint::hit("aside.entered").await?;
+    if !is_spent && db.dialect.engine() == Engine::Mysql {
+        snapshots::wait_out(taker, db).await?;
+    }
 
     let mut slow_tries = 0;
     loop {
@@ -171,7 +175,7 @@ pub(super) async fn take(taker: &mut Taker<'_>, db: &mut Db, name: &TableName) -
             Ok(Some(held)) => {
                 taker.longest = held;
                 turn.end(0).await;
-                return failpoint::hit("aside.taken").await.map(|()| Taken::default());
+                return taker.mark_taken(db, aside.id).await.map(|()| Taken::default());
             }
             Ok(None) => return by_rows("it has just got a row that stays"),
             Err(error) => error,

@@ -1,12 +1,13 @@
 //! The part of a plan that says what leaves whole, and what stands in the way of that.
 
 use anyhow::Result;
-use drumlin_proto::{Engine, Shedding, Tree, Whole};
+use drumlin_proto::{Engine, FaultKind, Shedding, Tree, Whole};
 use itertools::Itertools;
 
-use super::aside::ensure_job_fits;
+use super::aside::{ensure_job_fits, ensure_still_meant};
 use super::partition::{Judge, Verdict, by_rows};
 use super::{Strategy, swap};
+use crate::classify;
 use crate::job::Job;
 use crate::ledger::Ledger;
 use crate::sql::{Db, Facts, Transaction, names};
@@ -65,7 +66,7 @@ impl Plan {
         self.has_leftovers = !ledger.peek::<Shedding>(db).await?.run.is_empty();
         for aside in ledger.asides_of_every_job(db).await? {
             self.findings.warnings.push(format!(
-                "job `{}` has work under way in {}, for {}, and its open or next run finishes that",
+                "job `{}` has work under way in {}, for {}, and only a run of a job with that name finishes it",
                 aside.job,
                 aside.table().name,
                 aside.description
@@ -73,6 +74,12 @@ impl Plan {
         }
         for aside in ledger.asides(db).await? {
             self.has_leftovers = true;
+            match ensure_still_meant(db, job, &aside).await {
+                Err(error) if classify(&error).kind() == FaultKind::Unsafe => {
+                    self.findings.refusals.push(error.to_string())
+                }
+                meant => meant?,
+            }
             if aside.is_for_archive {
                 let table = Names::load(db).await?.table(db, &job.table, None).await?;
                 self.findings
@@ -108,6 +115,13 @@ impl Candidate {
             let note =
                 format!("the binary log will hold no deletes for the rows that leave {label} all at once");
             approach.findings.warnings.push(note);
+            approach.findings.warnings.push(format!(
+                "a transaction that reads {label} just as its lock is asked for, and then writes it, gets a deadlock error; {}",
+                match db.sees_table_locks().await {
+                    true => "the job asks only when it sees none",
+                    false => "GRANT SELECT ON performance_schema.* lets the job wait until it sees none, except on MariaDB",
+                }
+            ));
         }
         Ok(approach)
     }
@@ -173,7 +187,7 @@ pub(super) async fn refusals(
 ) -> Result<Vec<String>> {
     let (root, filter) = (tree.root(), job.filter.as_deref().unwrap_or_default());
     let mut causes = match (strategy, db.dialect.partitions()) {
-        (Strategy::Swap, _) => swap::refusals(db, facts).await?,
+        (Strategy::Swap, _) => swap::refusals(db, facts, filter).await?,
         (_, Some(partitions)) if !partitions.list(db, root.name()).await?.is_empty() || root.partitioned => {
             partitions.refusals(db, root.name()).await?
         }
@@ -185,7 +199,10 @@ pub(super) async fn refusals(
         root.delete_triggers.iter().map(|trigger| format!("its trigger or rule `{trigger}` would not fire")),
     );
     let others = [
-        (names(filter, "select"), "the job's `where` has a subquery, whose answer could change unseen"),
+        (
+            names(filter, "select") || names(filter, "table"),
+            "the job's `where` has a subquery, whose answer could change unseen",
+        ),
         (!job.params.is_empty(), "the job has parameters"),
         (job.policy.archiving.copies_only, "the job deletes nothing"),
         (crate::shelf::is_archive_table(root), "it is an archive table"),

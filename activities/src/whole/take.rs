@@ -5,19 +5,18 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use drumlin_proto::{Aside, Stretch, TakeInput, Taken, Whole};
 
-use super::aside::{MOST_COUNTED, count};
+use super::aside::{MOST_COUNTED, count, definition_hash};
 use super::plan::refusals;
 use super::{partition, swap};
 use crate::cutoff::Selection;
+use crate::failpoint;
 use crate::fault::{Setback, setback};
 use crate::job::Job;
 use crate::ledger::{Lease, Ledger};
-use crate::sql::{Db, Facts, Transaction};
+use crate::sql::{BETWEEN_TRIES, Db, Facts, Transaction};
 use crate::steps::{Attempt, open_source};
 use crate::tree::{Findings, Target, approved_tree};
 
-/// The application runs freely for this long after each try for a table's lock.
-const BETWEEN_TRIES: Duration = Duration::from_millis(500);
 /// The most rows that are counted to hold a run to its `max_rows`.
 const MOST_COUNTED_FOR_A_CAP: u64 = 100_000_000;
 
@@ -105,6 +104,7 @@ impl Taker<'_> {
             job: self.job.name.clone(),
             run: self.attempt.run.id.clone(),
             condition: self.target.selection.matches.replace("\n)", ")"),
+            definition: definition_hash(self.attempt.job)?,
             is_for_archive: self.job.to().is_ok(),
             rows: self.whole.estimated_rows,
             ..aside
@@ -116,6 +116,15 @@ impl Taker<'_> {
     pub async fn resume(&mut self, db: &mut Db, id: u64) -> Result<Aside> {
         self.tenure(db).await?;
         self.ledger.aside(db, id).await?.filter(|aside| !aside.is_final).context(Setback::Fenced)
+    }
+
+    pub async fn mark_taken(&self, db: &mut Db, id: u64) -> Result<()> {
+        db.begin(Transaction::Ledger).await?;
+        if let Some(aside) = self.ledger.aside(db, id).await?.filter(|aside| !aside.is_final) {
+            self.ledger.save_aside(db, &Aside { holds_rows: true, ..aside }).await?;
+        }
+        db.commit().await?;
+        failpoint::hit("aside.taken").await
     }
 
     /// Lets go of every lock, and leaves the table to the application for a while.

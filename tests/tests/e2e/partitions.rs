@@ -227,6 +227,7 @@ fn a_partition_with_parts_goes_whole_and_lets_go_of_its_parents() -> Result<()> 
     let run = gate.hold(project.run())?;
 
     database.execute("DELETE FROM guests")?;
+    assert!(database.execute("UPDATE even SET body = 'unseen'").is_err());
     gate.open()?;
 
     assert_eq!(
@@ -381,5 +382,53 @@ fn a_purge_says_when_its_count_is_an_estimate_and_keeps_to_its_cap() -> Result<(
     database.execute("ANALYZE visits; UPDATE pg_class SET reltuples = 3e6 WHERE relname = 'm2'")?;
     let done = project.run().plain().exits(0)?;
     assert!(done.stdout.contains("done, about 3,000,184 rows purged"), "{done}");
+    Ok(())
+}
+
+on_both_servers!(a_corrected_purge_drops_nothing_by_its_old_condition);
+fn a_corrected_purge_drops_nothing_by_its_old_condition(engine: Engine) -> Result<()> {
+    let visits = Visits::new(engine, Months, Purge)?;
+    let oracle = visits.oracle()?;
+    visits.lose_run_at("aside.taken")?;
+    let table = visits.database.leftovers()?.remove(0);
+
+    visits.write_job("where = 'guest = 1'")?;
+    visits.project.run().exits(4)?.says(&[&table, "the job has changed since"])?;
+    assert_eq!(visits.database.count(&table)?, 124);
+
+    visits.write_job_by("rows", "")?;
+    visits.project.run().report()?;
+    visits.check(&oracle)
+}
+
+#[test]
+fn a_table_out_of_service_that_goes_missing_is_not_forgotten() -> Result<()> {
+    let visits = Visits::new(Engine::Postgres, Months, Archive)?;
+    visits.lose_run_at("aside.taken")?;
+    visits.database.execute(&format!("ALTER TABLE {} RENAME TO kept", visits.database.leftovers()?[0]))?;
+
+    assert!(visits.project.run().exits(4)?.stdout.contains("is missing; put it back"));
+
+    visits.project.drumlin("approve JOB source").exits(0)?;
+    assert_eq!(visits.project.run().report()?.rows, OLD_VISITS - 124);
+    Ok(())
+}
+
+#[test]
+fn partitions_that_late_or_restored_rows_need_are_kept() -> Result<()> {
+    let visits = Visits::new(Engine::Postgres, Months, Archive)?;
+    visits.database.execute(
+        "CREATE TABLE later PARTITION OF visits FOR VALUES FROM ('2020-07-01') TO (MAXVALUE);
+         CREATE TABLE m0 PARTITION OF visits FOR VALUES FROM ('2019-12-01') TO ('2020-01-01') PARTITION BY LIST (id);
+         CREATE TABLE first PARTITION OF m0 FOR VALUES IN (1001); CREATE TABLE second PARTITION OF m0 FOR VALUES IN (1002);
+         INSERT INTO visits VALUES (1001, '2019-12-24', 'goes'), (1002, '2019-12-24', 'stays'), (1003, '2001-01-01', 'goes')",
+    )?;
+    visits.write_job("where = \"body <> 'stays'\"")?;
+    let before = visits.database.count("visits")?;
+
+    assert_eq!(visits.project.run().report()?.rows, OLD_VISITS + 2);
+    visits.project.drumlin("restore JOB --all --yes").report()?;
+
+    assert_eq!(visits.database.count("visits")?, before);
     Ok(())
 }

@@ -155,7 +155,7 @@ fn a_swap_waits_for_an_older_snapshot_and_a_cancel_leaves_nothing() -> Result<()
     report.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")?;
     proved.open()?;
 
-    project.wait_for_reason("older than the twin's rows")?;
+    project.wait_for_reason("older than the new table")?;
     assert_eq!(report.count("visits")?, VISITS);
     report.execute("COMMIT; START TRANSACTION WITH CONSISTENT SNAPSHOT; SELECT 1 FROM visits LIMIT 1")?;
     project.drumlin("pause JOB").report()?;
@@ -170,6 +170,15 @@ cases!(a_table_that_changes_meanwhile_gets_a_new_twin {
     a_column_is_dropped: (
         "ALTER TABLE visits DROP guest; UPDATE visits SET body = 'x' WHERE id = 700",
         VISITS - OLD_VISITS
+    ),
+    a_column_is_renamed_and_back: (
+        "ALTER TABLE visits RENAME COLUMN body TO other; INSERT INTO visits (made) VALUES ('2030-01-01');
+         ALTER TABLE visits RENAME COLUMN other TO body",
+        VISITS - OLD_VISITS + 1
+    ),
+    a_column_is_loosened: (
+        "ALTER TABLE visits MODIFY made DATETIME NULL; INSERT INTO visits (made, body) VALUES (NULL, 'undated'), (NULL, '')",
+        VISITS - OLD_VISITS + 2
     ),
     it_is_truncated: ("TRUNCATE visits; INSERT INTO visits (made) VALUES ('2019-01-01'), ('2030-01-01')", 1),
 });
@@ -314,5 +323,25 @@ fn a_locked_row_is_waited_for_and_blocks_nothing_else() -> Result<()> {
 
     assert_eq!(run.wait()?.report()?.rows, OLD_VISITS);
     assert_eq!(database.count("visits WHERE body LIKE 'private-%'")?, VISITS - OLD_VISITS);
+    Ok(())
+}
+
+#[test]
+fn a_transaction_that_reads_and_then_writes_is_not_made_a_deadlocks_victim() -> Result<()> {
+    let Visits { project, database, .. } = &visits(Purge)?;
+    let (mut application, mut observer) = (database.connect()?, database.connect()?);
+    application.execute("BEGIN; SELECT count(*) FROM visits")?;
+    let run = project.run().spawn()?;
+    project.wait_for_reason("no transaction uses visits")?;
+
+    let asking =
+        "performance_schema.metadata_locks WHERE object_schema = database() AND lock_status = 'PENDING'";
+    for _ in 0..100 {
+        assert_eq!(observer.count(asking)?, 0);
+        thread::sleep(Duration::from_millis(10));
+    }
+    application.execute("UPDATE visits SET guest = 1 WHERE id = 700; COMMIT")?;
+
+    assert_eq!(run.wait()?.report()?.rows, OLD_VISITS);
     Ok(())
 }

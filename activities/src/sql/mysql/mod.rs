@@ -23,6 +23,7 @@ use crate::fault::Setback;
 use crate::value::{float, to_typed};
 
 pub use session::options;
+pub use tables::{ANY_VALUE, under_mode};
 
 struct MySql {
     mariadb: bool,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use drumlin_proto::TableName;
 
-use super::MySql;
+use super::{ANY_VALUE, MySql, under_mode};
 use crate::cutoff::Cutoff;
 use crate::fault::Setback;
 use crate::sql::partitions::LONGEST_UNDER_LOCK_MS;
@@ -73,7 +73,9 @@ impl Partitions for MySql {
     }
 
     async fn refusals(&self, db: &mut Db, table: &TableName) -> Result<Vec<String>> {
-        let grants = self.missing_grants(db, &TableName::new(&table.schema, "*"), Purpose::Replace).await?;
+        let mut grants =
+            self.missing_grants(db, &TableName::new(&table.schema, "*"), Purpose::Replace).await?;
+        grants.extend(self.missing_grants(db, &TableName::new("*", "*"), Purpose::Watch).await?);
         Ok(grants.into_iter().map(|grant| format!("the account lacks a grant: {grant}")).collect())
     }
 
@@ -118,16 +120,13 @@ impl Partitions for MySql {
         Ok(db.number(&format!("{select} 1 {rows} LIMIT 1")).await? == 1)
     }
 
-    /// An exchange takes the counter from what is left in the table, so the empty one brings it along.
     async fn prepare(&self, db: &mut Db, Departure { table, aside, .. }: &Departure<'_>) -> Result<()> {
         let (counter, table, aside) =
             (db.auto_increment(table).await?, self.qualified(table), self.qualified(aside));
-        db.execute(&format!(
-            "SET @mode = @@sql_mode, SESSION sql_mode = 'ALLOW_INVALID_DATES'; CREATE TABLE {aside} LIKE {table};
-             ALTER TABLE {aside} AUTO_INCREMENT = {counter} REMOVE PARTITIONING; SET SESSION sql_mode = @mode"
-        ))
-        .await
-        .map(drop)
+        let create = format!(
+            "CREATE TABLE {aside} LIKE {table}; ALTER TABLE {aside} AUTO_INCREMENT = {counter} REMOVE PARTITIONING"
+        );
+        db.execute(&under_mode(ANY_VALUE, &create)).await.map(drop)
     }
 
     async fn lock(&self, db: &mut Db, Departure { table, aside, .. }: &Departure<'_>) -> Result<()> {
@@ -143,16 +142,17 @@ impl Partitions for MySql {
             return Err(Setback::Fenced.into());
         }
         if !self.is_empty(db, table, &partition.name).await? {
+            // An exchange takes the counter from what is left in the table, so the empty one brings it along.
+            db.raise_auto_increment(aside, counter).await?;
             let (partition, aside) = (self.quote(&partition.name.name), self.qualified(aside));
             db.execute(&format!("{alter} EXCHANGE PARTITION {partition} WITH TABLE {aside}")).await?;
             crate::failpoint::hit("partition.exchanged").await?;
         }
         if *is_spent && self.is_empty(db, table, &partition.within).await? {
-            db.execute(&format!("{alter} DROP PARTITION {}", self.quote(&partition.within.name))).await?;
+            let drop = format!("{alter} DROP PARTITION {}", self.quote(&partition.within.name));
+            db.execute(&under_mode(ANY_VALUE, &drop)).await?;
         }
-        if db.auto_increment(table).await? < counter {
-            db.execute(&format!("{alter} AUTO_INCREMENT = {counter}, ALGORITHM = INPLACE")).await?;
-        }
+        db.raise_auto_increment(table, counter).await?;
         db.execute("UNLOCK TABLES").await.map(drop)
     }
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::Postgres;
 use crate::cutoff::Cutoff;
 use crate::sql::partitions::LONGEST_UNDER_LOCK_MS;
-use crate::sql::{Db, Departure, Dialect, Facts, Partition, Partitions};
+use crate::sql::{Db, Departure, Dialect, Facts, Partition, Partitions, names};
 
 /// Lets the planner answer from a partition's bounds.
 const USE_BOUNDS: &str = "SET LOCAL constraint_exclusion = on";
@@ -52,7 +52,8 @@ impl Partitions for Postgres {
                    OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgparentid = 0)
                    OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f' AND conparentid = 0)
                    OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attacl IS NOT NULL)
-                 THEN 'it has a trigger, a foreign key, a policy, a replica identity or a column grant of its own' ELSE '' END
+                   OR EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = c.oid)
+                 THEN 'it has a trigger, a foreign key, a policy, a publication, a replica identity or a column grant of its own' ELSE '' END
              FROM pg_partition_tree({}) tree
              JOIN pg_class c ON c.oid = tree.relid JOIN pg_namespace n ON n.oid = c.relnamespace
              JOIN pg_class w ON w.oid = tree.parentrelid JOIN pg_namespace wn ON wn.oid = w.relnamespace,
@@ -108,6 +109,11 @@ impl Partitions for Postgres {
         partition: &Partition,
         age: &Cutoff,
     ) -> Result<bool> {
+        // Late and restored rows need a DEFAULT partition, and every part of one that is not divided by age.
+        let key = db.text(&format!("SELECT pg_get_partkeydef({})", self.oid(&partition.within))).await?;
+        if partition.bound == "DEFAULT" || key.starts_with("HASH") || !names(&key, &age.column.name) {
+            return Ok(false);
+        }
         let admits =
             format!("SELECT coalesce(pg_get_partition_constraintdef({}), 'true')", self.oid(&partition.name));
         let (admits, staying) =
@@ -165,7 +171,14 @@ impl Partitions for Postgres {
              WHERE contype = 'f' AND conparentid = 0 AND conrelid = ANY({})",
             self.parts(aside)
         );
-        for statement in db.records(&keys).await?.concat() {
+        // Its own parts could still be written to by their names.
+        let parts = format!(
+            "SELECT format('ALTER TABLE %s RENAME TO %I', relid, concat({}, '_', row_number() OVER ()))
+             FROM pg_partition_tree({}) WHERE level > 0",
+            self.text(&aside.name),
+            self.oid(aside)
+        );
+        for statement in [db.records(&keys).await?, db.records(&parts).await?].concat().concat() {
             db.execute(&statement).await?;
         }
         Ok(())

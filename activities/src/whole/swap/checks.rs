@@ -3,11 +3,11 @@
 use anyhow::Result;
 use drumlin_proto::{Engine, TableName};
 
-use super::twin::{definition, foreign_keys};
-use crate::sql::{Db, Facts, Purpose};
+use super::twin::{definition, foreign_keys, name_in_twin};
+use crate::sql::{Db, Facts, Purpose, names};
 
 /// Those that a table's partitions would meet too are not repeated here.
-pub async fn refusals(db: &mut Db, facts: &Facts) -> Result<Vec<String>> {
+pub async fn refusals(db: &mut Db, facts: &Facts, filter: &str) -> Result<Vec<String>> {
     let (dialect, table) = (db.dialect, &facts.table);
     if dialect.engine() != Engine::Mysql {
         return Ok(vec!["a swap needs MySQL".to_owned()]);
@@ -36,6 +36,22 @@ pub async fn refusals(db: &mut Db, facts: &Facts) -> Result<Vec<String>> {
         keys.iter().filter(|key| key.changes_rows).map(|key| {
             format!("its foreign key `{}` cascades or sets NULL, which no trigger sees", key.name)
         }),
+    );
+    let functions = "SELECT routine_name FROM information_schema.routines WHERE routine_type = 'FUNCTION' AND routine_schema <> 'sys'";
+    let called = db.records(functions).await?.concat().into_iter().filter(|name| names(filter, name));
+    causes.extend(
+        called.map(|name| format!("the job's `where` calls `{name}`, whose answer could change unseen")),
+    );
+    let taken = format!(
+        "SELECT constraint_name FROM information_schema.referential_constraints
+         WHERE constraint_schema = {} AND table_name NOT LIKE 'drumlin\\_%'",
+        dialect.text(&table.name().schema)
+    );
+    let taken = db.records(&taken).await?.concat();
+    let new_names = keys.iter().map(|key| name_in_twin(&key.name, &table.name().name, "drumlin_twin"));
+    let clashes = new_names.filter(|name| taken.iter().any(|other| other.eq_ignore_ascii_case(name)));
+    causes.extend(
+        clashes.map(|name| format!("a foreign key of its twin would be called `{name}`, as another is")),
     );
     let definition = definition(db, table.name()).await?;
     let options = definition.rsplit_once("\n) ENGINE").unwrap_or_default().1;

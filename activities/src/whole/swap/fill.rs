@@ -7,11 +7,11 @@ use drumlin_proto::{Aside, Column, Encoding, FaultKind, Key, KeyRange, Twin};
 use futures::future::try_join_all;
 use itertools::Itertools;
 
-use super::twin::{ANY_VALUE, stored_columns};
+use super::twin::{ensure_unchanged, stored_columns};
 use crate::cursor::{Cursor, Window};
 use crate::fault::Setback;
 use crate::pacing::connections;
-use crate::sql::{Db, Facts, Transaction, is_integer, key_range};
+use crate::sql::{ANY_VALUE, Db, Facts, Transaction, is_integer, key_range};
 use crate::steps::Attempt;
 use crate::tree::Target;
 use crate::whole::take::{Taker, is_locked};
@@ -46,6 +46,7 @@ pub(super) async fn fill_and_prove(taker: &mut Taker<'_>, db: &mut Db, aside: &A
             windows.iter().for_each(|window| cursor.record(window, 0));
             failpoint::hit("swap.chunk").await?;
             if saved.elapsed() > SAVE_EVERY {
+                ensure_unchanged(db, aside).await?;
                 save(taker, db, aside, Twin { todo: Some(cursor.range.clone()), ..twin.clone() }).await?;
                 saved = Instant::now();
             }
@@ -184,17 +185,12 @@ impl Filler<'_> {
         Ok(Some(lowest.into_iter().min()))
     }
 
-    fn same_key(&self, one: &str, other: &str) -> String {
-        let dialect = self.target.dialect;
-        let same = |column: &String| {
-            format!("{} = {}", dialect.reference(one, column), dialect.reference(other, column))
-        };
-        self.facts.table.key.iter().map(same).join(" AND ")
-    }
-
     fn is_kept(&self, alias: &str) -> String {
         let kept = self.target.dialect.qualified(&self.aside.kept_table());
-        format!("EXISTS (SELECT 1 FROM {kept} AS {KEPT} WHERE {})", self.same_key(KEPT, alias))
+        format!(
+            "EXISTS (SELECT 1 FROM {kept} AS {KEPT} WHERE {})",
+            self.target.dialect.same_key(&self.facts.table, KEPT, alias)
+        )
     }
 
     /// It passes over locked rows: a trigger or the proof brings them.
@@ -259,7 +255,7 @@ impl Filler<'_> {
             "SELECT IF({}, 1, 2) FROM {} WHERE {} AND {same}",
             selection.matches,
             dialect.by_key(table, alias),
-            self.same_key(alias, TWIN)
+            dialect.same_key(table, alias, TWIN)
         );
         let keys =
             key_range(*dialect, TWIN, self.target.walk_key(), range.after.as_ref(), range.through.as_ref())?;

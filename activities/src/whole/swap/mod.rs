@@ -5,7 +5,6 @@
 
 mod checks;
 mod fill;
-mod snapshots;
 mod twin;
 
 use std::time::Instant;
@@ -17,6 +16,7 @@ pub(super) use checks::refusals;
 pub(super) use twin::unhook;
 
 use super::aside::{MOST_COUNTED, count, exists};
+use super::snapshots;
 use super::take::{Taker, is_locked};
 use crate::failpoint;
 use crate::fault::Setback;
@@ -110,7 +110,7 @@ async fn swap(taker: &mut Taker<'_>, db: &mut Db, aside: &Aside) -> Result<()> {
         let swapped = async {
             twin::give_foreign_keys(db, &aside).await?;
             failpoint::hit("swap.ready").await?;
-            db.lock_tables(&[&table, &twin]).await?;
+            db.lock_tables(&[&table, &twin, &aside.spoilt_table()]).await?;
             let locked = Instant::now();
             twin::swap_names(db, &aside).await.map(|()| locked.elapsed())
         };
@@ -122,7 +122,7 @@ async fn swap(taker: &mut Taker<'_>, db: &mut Db, aside: &Aside) -> Result<()> {
             swapped => {
                 taker.longest = taker.longest.max(swapped.context("cannot swap the tables")?);
                 db.commit().await?;
-                failpoint::hit("aside.taken").await?;
+                taker.mark_taken(db, aside.id).await?;
                 return unhook(db, &aside).await;
             }
         }
@@ -131,13 +131,13 @@ async fn swap(taker: &mut Taker<'_>, db: &mut Db, aside: &Aside) -> Result<()> {
 
 /// An archive counts the rows as it reads them.
 async fn leaving(db: &mut Db, aside: &Aside) -> Result<(u64, bool)> {
-    let [all, staying] = [aside.origin.clone().unwrap_or_default(), aside.twin_table()]
-        .map(|name| format!("FROM {}", db.dialect.qualified(&name)));
+    let [all, staying] =
+        [aside.origin(), aside.twin_table()].map(|name| format!("FROM {}", db.dialect.qualified(&name)));
     if aside.is_for_archive || aside.rows > MOST_COUNTED {
         return Ok((aside.rows, true));
     }
     db.begin(Transaction::Snapshot).await?;
-    let table = db.dialect.describe(db, &aside.origin.clone().unwrap_or_default()).await?;
+    let table = db.dialect.describe(db, &aside.origin()).await?;
     let rows = match count(db, &all, table.rows, 2 * MOST_COUNTED).await? {
         (_, true) => (aside.rows, true),
         (all, false) => (all.saturating_sub(db.number(&format!("SELECT count(*) {staying}")).await?), false),

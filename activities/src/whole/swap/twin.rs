@@ -7,12 +7,12 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::failpoint;
 use crate::fault::Setback;
-use crate::sql::{Db, Dialect, Transaction};
+use crate::sql::{ANY_VALUE, Db, Dialect, Transaction, under_mode};
 
 const EVENTS: [&str; 3] = ["delete", "update", "insert"];
 const LONGEST_NAME: usize = 64;
-/// Whatever the table holds must fit its twin: a zero date, or a 0 in an auto-increment column.
-pub(super) const ANY_VALUE: &str = "NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES";
+/// The twin lacks a column or a table, or refuses a NULL, a duplicate, an orphan or what fails a check.
+const MISFITS: &str = "1054, 1146, 1048, 1062, 1452, 3819";
 
 pub(super) struct ForeignKey {
     pub name: String,
@@ -62,10 +62,6 @@ pub(super) async fn definition(db: &mut Db, table: &TableName) -> Result<String>
     ))
 }
 
-fn under_mode(mode: &str, statements: &str) -> String {
-    format!("SET @mode = @@sql_mode, SESSION sql_mode = '{mode}'; {statements}; SET SESSION sql_mode = @mode")
-}
-
 /// Changes with the table's definition, its triggers and the foreign keys to it; and with a TRUNCATE, which fires no
 /// trigger but gives the table a new id.
 async fn stamp(db: &mut Db, table: &TableName) -> Result<String> {
@@ -81,14 +77,18 @@ async fn stamp(db: &mut Db, table: &TableName) -> Result<String> {
     Ok(format!("{:032x}", xxh3_128((definition(db, table).await? + &facts).as_bytes())))
 }
 
-async fn check_stamp(db: &mut Db, aside: &Aside) -> Result<()> {
-    let now = stamp(db, &aside.origin.clone().unwrap_or_default()).await?;
-    aside.twin.as_ref().filter(|twin| twin.stamp == now).map(drop).context(Setback::CatalogChanged)
+/// A change that has been undone since leaves the stamp as it was, but the triggers have noted its writes.
+async fn check_twin(db: &mut Db, aside: &Aside) -> Result<()> {
+    let now = stamp(db, &aside.origin()).await?;
+    let is_spoilt = format!("SELECT 1 FROM {} LIMIT 1", db.dialect.qualified(&aside.spoilt_table()));
+    let is_true =
+        aside.twin.as_ref().is_some_and(|twin| twin.stamp == now) && db.number(&is_spoilt).await? == 0;
+    is_true.then_some(()).context(Setback::CatalogChanged)
 }
 
 pub(super) async fn ensure_unchanged(db: &mut Db, aside: &Aside) -> Result<()> {
     db.begin(Transaction::Snapshot).await?;
-    check_stamp(db, aside).await?;
+    check_twin(db, aside).await?;
     db.commit().await
 }
 
@@ -97,7 +97,13 @@ pub(super) async fn create(db: &mut Db, table: &Table, aside: &Aside) -> Result<
     let (dialect, definition) = (db.dialect, definition(db, table.name()).await?);
     let [name, twin, kept] =
         [table.name(), &aside.twin_table(), &aside.kept_table()].map(|name| dialect.qualified(name));
-    let mut statements = vec![format!("CREATE TABLE {twin} LIKE {name}")];
+    let mut statements = vec![
+        format!("CREATE TABLE {twin} LIKE {name}"),
+        format!(
+            "CREATE TABLE {} (session BIGINT UNSIGNED PRIMARY KEY) ENGINE = InnoDB",
+            dialect.qualified(&aside.spoilt_table())
+        ),
+    ];
     if !foreign_keys(db, table.name()).await?.is_empty() {
         // An index that a foreign key once made would take the name of the next one, unless it has been renamed.
         let indexes = dialect.outline(db, table.name()).await?.indexes.into_iter();
@@ -153,10 +159,12 @@ pub(super) async fn hook(db: &mut Db, table: &Table, aside: &Aside, made_from: &
     }
     let has_moved = each(&key, " OR ", &|column| format!("OLD.{column} <> NEW.{column}"));
     let bodies = [remove.clone(), format!("IF {has_moved} THEN {remove} END IF; {add}"), add];
-    // A column or a table that is gone must not fail the application's write. The stamp then stops the swap.
+    // A change to the table must not fail the application's write. The note then stops the swap.
+    let note =
+        format!("INSERT IGNORE INTO {} VALUES (CONNECTION_ID())", dialect.qualified(&aside.spoilt_table()));
     let triggers = EVENTS.iter().zip(bodies).map(|(event, body)| {
         format!(
-            "CREATE TRIGGER {} AFTER {event} ON {name} FOR EACH ROW BEGIN DECLARE CONTINUE HANDLER FOR 1054, 1146 BEGIN END; {body} END",
+            "CREATE TRIGGER {} AFTER {event} ON {name} FOR EACH ROW BEGIN DECLARE CONTINUE HANDLER FOR {MISFITS} {note}; {body} END",
             dialect.qualified(&aside.named(&format!("_{event}")))
         )
     });
@@ -166,7 +174,7 @@ pub(super) async fn hook(db: &mut Db, table: &Table, aside: &Aside, made_from: &
 }
 
 /// Names are unique in a schema. The server renames `table_ibfk_1` with its table, and others gain or lose a `_`.
-fn name_in_twin(name: &str, table: &str, twin: &str) -> String {
+pub(super) fn name_in_twin(name: &str, table: &str, twin: &str) -> String {
     match (name.strip_prefix(&format!("{table}_ibfk_")), name.strip_prefix('_')) {
         (Some(number), _) => format!("{twin}_ibfk_{number}"),
         (_, Some(plain)) if !plain.is_empty() => plain.to_owned(),
@@ -176,7 +184,7 @@ fn name_in_twin(name: &str, table: &str, twin: &str) -> String {
 
 /// The rows have passed the same keys in the table, so they are not checked again.
 pub(super) async fn give_foreign_keys(db: &mut Db, aside: &Aside) -> Result<()> {
-    let (dialect, table, twin) = (db.dialect, aside.origin.clone().unwrap_or_default(), aside.twin_table());
+    let (dialect, table, twin) = (db.dialect, aside.origin(), aside.twin_table());
     let keys = foreign_keys(db, &table).await?;
     if keys.is_empty() || !foreign_keys(db, &twin).await?.is_empty() {
         return Ok(());
@@ -199,14 +207,11 @@ pub(super) async fn give_foreign_keys(db: &mut Db, aside: &Aside) -> Result<()> 
 
 /// Under the lock of both tables, which it ends.
 pub(super) async fn swap_names(db: &mut Db, aside: &Aside) -> Result<()> {
-    let (dialect, table) = (db.dialect, aside.origin.clone().unwrap_or_default());
-    check_stamp(db, aside).await?;
+    let (dialect, table) = (db.dialect, aside.origin());
+    check_twin(db, aside).await?;
     let [name, twin, old] = [&table, &aside.twin_table(), &aside.table()].map(|name| dialect.qualified(name));
     let counter = db.auto_increment(&table).await?;
-    if db.auto_increment(&aside.twin_table()).await? < counter {
-        let alter = format!("ALTER TABLE {twin} AUTO_INCREMENT = {counter}, ALGORITHM = INPLACE");
-        dialect.without_waiting(db, &under_mode(ANY_VALUE, &alter)).await?;
-    }
+    db.raise_auto_increment(&aside.twin_table(), counter).await?;
     failpoint::hit("aside.uncommitted").await?;
     dialect
         .without_waiting(db, &format!("RENAME TABLE {name} TO {old}, {twin} TO {name}; UNLOCK TABLES"))

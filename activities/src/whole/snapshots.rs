@@ -1,12 +1,13 @@
-//! A transaction whose snapshot is older than the twin's rows would find the new table empty.
+//! On MySQL, a transaction whose snapshot is older than a twin's rows would find the new table empty, and one older
+//! than the table that takes a partition's place would fail.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use drumlin_proto::Table;
 
+use super::take::Taker;
 use crate::sql::{Db, Transaction};
-use crate::whole::take::Taker;
 
 /// The server lists its transactions anew only once nobody has asked for a tenth of a second.
 const BETWEEN_LOOKS_MS: std::ops::Range<u64> = 110..250;
@@ -20,7 +21,7 @@ pub(super) async fn wait_out(taker: &mut Taker<'_>, db: &mut Db) -> Result<()> {
             older.retain(|transaction| open.contains(transaction));
             let Some([session, _]) = older.first() else { return Ok(()) };
             let note = format!(
-                "waiting for the transaction of session {session}, which is older than the twin's rows"
+                "waiting for the transaction of session {session}, whose snapshot is older than the new table"
             );
             taker.attempt.show(|pulse| pulse.note = note);
         }
