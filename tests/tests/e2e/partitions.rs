@@ -334,7 +334,9 @@ fn the_grants_in_the_manual_are_enough(engine: Engine, layout: Layout) -> Result
     let tables = ["visits", "m1", "m2", "m3", "m4", "m5", "m6", "rest"];
     visits.database.execute(&match (engine, layout) {
         (Engine::Postgres, _) => tables.map(|table| format!("ALTER TABLE {table} OWNER TO {name};")).concat(),
-        (_, Months) => format!("GRANT ALTER, DROP, LOCK TABLES ON {name}.* TO {name}"),
+        (_, Months) => {
+            format!("GRANT ALTER, DROP, LOCK TABLES ON {name}.* TO {name}; GRANT PROCESS ON *.* TO {name}")
+        }
         _ => format!(
             "GRANT ALTER, DROP, LOCK TABLES ON {name}.* TO {name}; GRANT PROCESS, SUPER ON *.* TO {name}"
         ),
