@@ -48,6 +48,10 @@ fn wait_for_shards(project: &Project, states: &[&str]) -> Result<()> {
     wait_for(&format!("{states:?}"), || Ok((shard_states(project)? == states).then_some(())))
 }
 
+fn trigger_schedule(project: &Project) -> Result<String> {
+    project.temporal_with(["schedule", "trigger", "--schedule-id", &format!("drumlin/{}", project.job)])
+}
+
 /// A database with a schema for each tenant, whose keys overlap.
 struct Tenants {
     database: Database,
@@ -211,18 +215,19 @@ fn a_schedule_goes_on_for_the_others_while_one_shard_is_held() -> Result<()> {
         StoreKind::Folder,
         2,
         "",
-        &format!("{PURGE}\nschedule = '@every 3s'"),
+        &format!("{PURGE}\nschedule = '@yearly'"),
     )?;
     let (project, mut worker) = (&tenants.project, tenants.project.drumlin("worker").spawn()?);
     tenants.database.execute("ALTER TABLE t1_orders.cookies RENAME is_old TO was_old")?;
     project.once_polled("schedule apply", &mut worker)?.exits(0)?;
+    trigger_schedule(project)?;
     project.wait_for_reason("t1_orders")?;
 
     tenants.database.execute("UPDATE t2_orders.cookies SET is_old = 1")?;
     Tenants::add(&mut tenants.database.connect()?, 3)?;
+    trigger_schedule(project)?;
 
-    wait_for("the others to be purged", || Ok((tenants.old(2)? + tenants.old(3)? == 0).then_some(())))?;
-    project.drumlin("schedule pause JOB").exits(0).map(drop)
+    wait_for("the others to be purged", || Ok((tenants.old(2)? + tenants.old(3)? == 0).then_some(())))
 }
 
 #[test]
@@ -232,16 +237,13 @@ fn a_scheduled_turn_asks_for_approval_anew() -> Result<()> {
     let (project, mut worker) = (&tenants.project, tenants.project.drumlin("worker").spawn()?);
     tenants.database.execute("ALTER TABLE t1_orders.cookies RENAME is_old TO was_old")?;
     project.once_polled("schedule apply", &mut worker)?.exits(0)?;
-    let trigger = || {
-        project.temporal_with(["schedule", "trigger", "--schedule-id", &format!("drumlin/{}", project.job)])
-    };
-    trigger()?;
+    trigger_schedule(project)?;
     project.wait_for_reason("approval")?;
     project.drumlin("approve JOB delete").exits(0)?;
     project.wait_for_reason("t1_orders")?;
 
     tenants.database.execute("UPDATE t2_orders.cookies SET is_old = 1")?;
-    trigger()?;
+    trigger_schedule(project)?;
 
     wait_for("the gate", || Ok((json(project, "status JOB")?["gate"] == "delete").then_some(())))?;
     assert_eq!(tenants.old(2)?, 5);
