@@ -73,7 +73,7 @@ impl Destination {
         let (address, name) = (self.address(), &job.owner());
         Ok(match self {
             Self::Store(store) => {
-                let store = Store::open(&store, &job.name, &job.policy.archiving.storage).await;
+                let store = Store::open(&store, &job.name, &job.archiving.storage).await;
                 Archive { store: store.of_shard(escaped(&job.shard())), shelf: None }
             }
             Self::Tables(source) => {
@@ -90,7 +90,7 @@ impl Destination {
 
 impl Job {
     pub(crate) fn destination(&self) -> Result<Destination> {
-        let (to, Archiving { collection, storage, .. }) = (self.to()?, &self.policy.archiving);
+        let (to, Archiving { collection, storage, .. }) = (self.to()?, &self.archiving);
         let destination = Destination::resolve(to)?;
         let is_s3 = matches!(destination, Destination::Store(StoreAddress::S3 { .. }));
         if !is_s3 && (storage.kms_key.is_some() || storage.class.is_some()) {
@@ -116,7 +116,7 @@ impl Job {
 
     /// The archive that a segment was opened in, which the job may since have been pointed away from.
     pub(crate) async fn archive_at(&self, address: &str) -> Result<Archive> {
-        let known = self.to().into_iter().chain(&self.policy.archiving.connections);
+        let known = self.to().into_iter().chain(&self.archiving.connections);
         let mut known = known.filter_map(|connection| Destination::resolve(connection).ok());
         let destination = known.find(|known| known.address() == address);
         let gone =
@@ -129,7 +129,7 @@ impl Job {
     pub(crate) fn collection(&self) -> Result<String> {
         Ok(match self.destination()? {
             Destination::Documents(_) => {
-                self.policy.archiving.collection.clone().unwrap_or(self.table.replace(['.', '$'], "_"))
+                self.archiving.collection.clone().unwrap_or(self.table.replace(['.', '$'], "_"))
             }
             _ => String::new(),
         })
@@ -137,13 +137,13 @@ impl Job {
 
     /// What the manifests of a run say, if it deletes nothing.
     pub(crate) fn copied_as_of(&self, as_of: Timestamp) -> String {
-        if self.policy.archiving.copies_only { as_of.to_string() } else { String::new() }
+        if self.archiving.copies_only { as_of.to_string() } else { String::new() }
     }
 
     /// Whether this job archives the archive tables of `other`.
     pub fn drains(&self, other: &Job) -> bool {
         self.to().is_ok()
-            && !self.policy.archiving.copies_only
+            && !self.archiving.copies_only
             && other.to().is_ok_and(|to| to.template == self.source.template)
             && self.table == shelf::archive_name(&other.table)
     }

@@ -12,6 +12,7 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use serde::Deserialize;
 
+use crate::archiving::Archiving;
 use crate::backfill::Backfill;
 use crate::connection::Connection;
 use crate::dynamo;
@@ -35,6 +36,7 @@ pub struct Job {
     pub allow_triggers: Vec<String>,
     pub max_family_rows: u64,
     pub max_family_bytes: u64,
+    pub archiving: Archiving,
     pub policy: Policy,
     pub param_types: BTreeMap<String, ParamType>,
     /// The values of one run; see [`Job::with_params`].
@@ -160,7 +162,7 @@ impl Job {
             ),
             ("links", self.links.iter().map(Link::to_string).sorted().join(", ")),
         ];
-        parts.extend(self.policy.archiving.definition());
+        parts.extend(self.archiving.definition());
         parts.push(self.policy.strategy.definition());
         parts.extend(self.policy.dynamo.definition());
         parts.extend(

@@ -1,9 +1,8 @@
-//! When and how hard a job runs, which may change in the middle of a run, and how it keeps its archive.
+//! When and how hard a job runs, which may change in the middle of a run.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::archiving::Archiving;
 use crate::dynamo;
 use crate::pacing::DailyWindow;
 use crate::sql::Facts;
@@ -25,7 +24,6 @@ pub struct Policy {
     /// Where someone else's worker hosts the job.
     pub task_queue: Option<String>,
     pub strategy: Strategy,
-    pub archiving: Archiving,
     pub dynamo: dynamo::Options,
 }
 

@@ -40,7 +40,7 @@ pub async fn update(Site { job, db, ledger, archive }: &mut Site<'_>) -> Result<
 
 /// Adds the segments whose numbers are below `end`, all of which are settled.
 pub async fn update_below(job: &Job, archive: &Archive, end: u64) -> Result<()> {
-    let columns = job.policy.archiving.lookup.iter().cloned().map(Index::Column);
+    let columns = job.archiving.lookup.iter().cloned().map(Index::Column);
     for index in [Index::Key].into_iter().chain(columns).collect_vec() {
         match index.update(archive, end).await {
             Err(error) if is_damage(&error) => tracing::warn!(job = job.name, "cannot index: {error:#}"),

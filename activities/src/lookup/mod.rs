@@ -70,7 +70,7 @@ pub(crate) struct Wanted {
 
 impl Wanted {
     fn new(job: &Job, query: Query) -> Result<Self> {
-        let listed = &job.policy.archiving.lookup;
+        let listed = &job.archiving.lookup;
         match query {
             Query::Key(values) => Ok(Self { index: Index::Key, values }),
             Query::By(column, value) if listed.contains(&column) => {

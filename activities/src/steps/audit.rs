@@ -234,7 +234,7 @@ impl Auditor<'_> {
             }
             let found = self.shelved.get_mut(&place).and_then(|counts| counts.remove(segment)).unwrap_or(0);
             is_whole &= found == rows;
-            if found < rows && self.job.policy.archiving.is_drained && !is_settling {
+            if found < rows && self.job.archiving.is_drained && !is_settling {
                 self.audit.moved_on += rows - found;
             } else if found != rows && !is_settling {
                 let address = &self.archive.store.address;

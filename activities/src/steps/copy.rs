@@ -111,7 +111,7 @@ pub async fn copy(attempt: &Attempt<'_>, input: CopyInput) -> Result<Copied> {
 /// Only the delete's check makes a stale read safe. Rows that have failed it once are read from the primary,
 /// and so are those out of service, which have none.
 async fn replica(job: &Job, is_checked: bool) -> Result<Option<Db>> {
-    let may = job.source.copies_from_replica && is_checked && !job.policy.archiving.copies_only;
+    let may = job.source.copies_from_replica && is_checked && !job.archiving.copies_only;
     let Some(replica) = job.source.limits.replicas.first().filter(|_| may) else { return Ok(None) };
     Db::connect(&Source::resolve(&job.source.replica(replica))?).await.map(Some)
 }
@@ -143,7 +143,7 @@ impl Site<'_> {
         manifest.files = self.archive.stage(&id, written).await?;
         let draft_checksum = self.archive.stage_draft(&id, &draft).await?;
         failpoint::hit("copy.staged").await?;
-        let is_copy = self.job.policy.archiving.copies_only;
+        let is_copy = self.job.archiving.copies_only;
         Ok(Segment { id, sequence, draft_checksum, is_copy, ..Segment::default() })
     }
 }

@@ -19,7 +19,7 @@ use crate::tree::Names;
 
 impl Job {
     fn other_database(&self, name: &str) -> Result<&Connection> {
-        let known = &self.policy.archiving.connections;
+        let known = &self.archiving.connections;
         let advice = nearest(name, known.iter().map(|connection| &connection.name));
         // An address here may hold a password.
         let shown = if name.contains(':') { "an address" } else { name };

@@ -24,7 +24,7 @@ impl Site<'_> {
     }
 
     pub(super) async fn check_keeping(&mut self, as_of: Timestamp, findings: &mut Findings) -> Result<()> {
-        let (job, options) = (self.job, &self.job.policy.archiving);
+        let (job, options) = (self.job, &self.job.archiving);
         if self.archive.shelf.is_some() || !options.lookup.is_empty() {
             self.db.begin(Transaction::Snapshot).await?;
             let trees = Forest::resolve(&mut self.db, job).await?.trees(&mut self.db).await?;
@@ -70,8 +70,8 @@ impl Site<'_> {
             let cause = "the archive is a copy of a table without a key, so live rows would be doubled";
             findings.refusals.push(format!("{cause}; restore it --into another database"));
         }
-        if !self.job.policy.archiving.exclude.is_empty() {
-            let columns = self.job.policy.archiving.exclude.join(", ");
+        if !self.job.archiving.exclude.is_empty() {
+            let columns = self.job.archiving.exclude.join(", ");
             findings.warnings.push(format!("these columns were left out, and get their defaults: {columns}"));
         }
         Ok(())

@@ -93,7 +93,7 @@ impl Plan {
         }
 
         let mut obstacles = Findings::default();
-        let purpose = if job.policy.archiving.copies_only { Purpose::Read } else { Purpose::Archive };
+        let purpose = if job.archiving.copies_only { Purpose::Read } else { Purpose::Archive };
         let leaving = tree.tables.iter().map(|table| (table.name(), purpose));
         let unlinked = tree.relations.iter().filter(|relation| relation.unlink);
         let needs = leaving

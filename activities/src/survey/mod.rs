@@ -112,6 +112,7 @@ fn every_row_of(source: &Connection, table: &str) -> Job {
         allow_triggers: Vec::new(),
         max_family_rows: 0,
         max_family_bytes: 0,
+        archiving: Default::default(),
         policy: Default::default(),
         param_types: Default::default(),
         params: Default::default(),

@@ -120,7 +120,7 @@ fn check_table(db: &Db, job: &Job, table: &Table, findings: &mut Findings) {
             column.name
         ));
     }
-    for trigger in table.delete_triggers.iter().filter(|_| !job.policy.archiving.copies_only) {
+    for trigger in table.delete_triggers.iter().filter(|_| !job.archiving.copies_only) {
         let fires = format!("each delete from {label} sets off the trigger or rule `{trigger}`");
         if job.allow_triggers.contains(trigger) {
             findings.warnings.push(fires);

@@ -17,9 +17,9 @@ pub(super) struct Excluded {
 
 impl Excluded {
     pub fn by(job: &Job) -> Self {
-        let needed = job.policy.archiving.lookup.iter().chain(job.age.as_ref().map(|age| &age.column));
+        let needed = job.archiving.lookup.iter().chain(job.age.as_ref().map(|age| &age.column));
         Self {
-            written: job.policy.archiving.exclude.clone(),
+            written: job.archiving.exclude.clone(),
             needed: needed.cloned().collect(),
             table: job.table.clone(),
         }

@@ -138,7 +138,7 @@ impl Reading {
 
 /// Only a job that archives the same table can finish what another definition of it began.
 pub(super) fn ensure_job_fits(job: &Job, table: &TableName, aside: &Aside) -> Result<()> {
-    if job.to().is_ok() && !job.policy.archiving.copies_only && aside.origin.as_ref() == Some(table) {
+    if job.to().is_ok() && !job.archiving.copies_only && aside.origin.as_ref() == Some(table) {
         return Ok(());
     }
     let cause = format!(

@@ -204,7 +204,7 @@ pub(super) async fn refusals(
             "the job's `where` has a subquery, whose answer could change unseen",
         ),
         (!job.params.is_empty(), "the job has parameters"),
-        (job.policy.archiving.copies_only, "the job deletes nothing"),
+        (job.archiving.copies_only, "the job deletes nothing"),
         (crate::shelf::is_archive_table(root), "it is an archive table"),
     ];
     causes.extend(others.into_iter().filter(|(holds, _)| *holds).map(|(_, cause)| cause.to_owned()));

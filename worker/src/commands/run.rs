@@ -78,7 +78,7 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     if options.detach || follower.runs.is_hosted {
         follower.ensure_worker(", or leave out --detach").await?;
     }
-    let copies = job.policy.archiving.copies_only && action == Action::Archive
+    let copies = job.archiving.copies_only && action == Action::Archive
         || options.scope.as_ref().is_some_and(|scope| !scope.into.is_empty());
     if !options.yes && !is_confirmed(job, action, copies).await? {
         return Err(FaultKind::Blocked.because("not confirmed; nothing was changed").into());

@@ -173,7 +173,7 @@ impl JobFile {
         let jobs = document.jobs.into_iter().map(|(name, table)| table.into_job(name, &connections, drumlin));
         let mut jobs = jobs.collect::<Result<Vec<_>, _>>()?;
         for at in 0..jobs.len() {
-            jobs[at].policy.archiving.is_drained = jobs.iter().any(|other| other.drains(&jobs[at]));
+            jobs[at].archiving.is_drained = jobs.iter().any(|other| other.drains(&jobs[at]));
         }
         Ok(Self { name: document.name.unwrap_or_else(|| path.display().to_string()), jobs })
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use drumlin_activities::{Archiving, DailyWindow, Policy, dynamo};
+use drumlin_activities::{DailyWindow, Policy, dynamo};
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
 use toml::Spanned;
@@ -15,12 +15,7 @@ use super::{Mistake, times};
 const CHUNK_TIMES: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(1);
 
 impl JobTable {
-    pub fn policy(
-        &self,
-        zone: &TimeZone,
-        archiving: Archiving,
-        dynamo: dynamo::Options,
-    ) -> Result<Policy, Mistake> {
+    pub fn policy(&self, zone: &TimeZone, dynamo: dynamo::Options) -> Result<Policy, Mistake> {
         let zone_name = zone.iana_name().unwrap_or("UTC");
         Ok(Policy {
             schedule: read(&self.schedule, cron)?.map(|cron| (cron, zone_name.to_owned())),
@@ -38,7 +33,6 @@ impl JobTable {
                 .filter(|_| self.strategy.is_none())
                 .and_then(|written| written.on_sql())
                 .unwrap_or_default(),
-            archiving,
             dynamo,
         })
     }
