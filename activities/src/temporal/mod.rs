@@ -12,17 +12,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use drumlin_proto::{
     Claim, ClaimInput, ClearInput, Cleared, Copied, CopyInput, Discovery, FetchInput, Fetched, Filled,
-    Listing, Outcome, PurgeInput, Purged, Run, SegmentInput, Server, ServerInput, Sweep, SweepInput,
+    Listing, Outcome, PurgeInput, Purged, Run, Segment, SegmentInput, Server, ServerInput, Sweep, SweepInput,
     TakeInput, Taken, Tally, Terms, WriteInput,
 };
 use drumlin_workflows::steps;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
 pub use status::Status;
 
 use crate::job::{Job, Work};
-use crate::steps::{copy, delete, discover, report, restore, settle, terms, verify};
+use crate::steps::{Attempt, copy, delete, discover, report, restore, settle, terms, verify};
 use crate::{backfill, dynamo, fleet, purge, whole};
 
 /// The activities for a set of jobs.
@@ -43,15 +45,24 @@ impl Activities {
     pub fn drain(&self) {
         self.draining.store(true, Ordering::Relaxed);
     }
+
+    async fn on_segment<T: 'static>(
+        &self,
+        ctx: &ActivityContext,
+        input: SegmentInput,
+        work: for<'w> fn(&'w Attempt<'w>, &'w Segment) -> BoxFuture<'w, anyhow::Result<T>>,
+    ) -> Result<T, ActivityError> {
+        let (step, segment) = (self.step(ctx, input.run)?, input.segment.unwrap_or_default());
+        step.run(|attempt| async move { work(attempt, &segment).await }.boxed()).await
+    }
 }
 
 #[activities]
 impl Activities {
     #[activity(definition = steps::TermsStep)]
     pub async fn terms(self: Arc<Self>, ctx: ActivityContext, input: Run) -> Result<Terms, ActivityError> {
-        let step = self.step(&ctx, Some(input))?;
-        let attempt = &step.attempt();
-        let terms = step.supervise(attempt, async { terms::terms(attempt) }).await?;
+        let terms =
+            self.step(&ctx, Some(input))?.run(|attempt| async { terms::terms(attempt) }.boxed()).await?;
         Ok(Terms { is_searchable: self.attributes.are_registered(ctx.client()).await, ..terms })
     }
 
@@ -62,13 +73,13 @@ impl Activities {
         input: Run,
     ) -> Result<Discovery, ActivityError> {
         let step = self.step(&ctx, Some(input))?;
-        let attempt = &step.attempt();
-        match attempt.job.work {
-            _ if attempt.job.is_on_dynamodb() => step.supervise(attempt, dynamo::discover(attempt)).await,
-            Work::Archive { .. } => step.supervise(attempt, discover::discover(attempt)).await,
-            Work::Backfill(_) => step.supervise(attempt, backfill::begin::discover(attempt)).await,
-            Work::Purge(_) => step.supervise(attempt, purge::begin::discover(attempt)).await,
-        }
+        step.run(|attempt| match attempt.job.work {
+            _ if attempt.job.is_on_dynamodb() => dynamo::discover(attempt).boxed(),
+            Work::Archive { .. } => discover::discover(attempt).boxed(),
+            Work::Backfill(_) => backfill::begin::discover(attempt).boxed(),
+            Work::Purge(_) => purge::begin::discover(attempt).boxed(),
+        })
+        .await
     }
 
     #[activity(definition = steps::CopyStep)]
@@ -77,9 +88,7 @@ impl Activities {
         ctx: ActivityContext,
         input: CopyInput,
     ) -> Result<Copied, ActivityError> {
-        let step = self.step(&ctx, input.run.clone())?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, copy::copy(attempt, input)).await
+        self.step(&ctx, input.run.clone())?.run(|attempt| copy::copy(attempt, input).boxed()).await
     }
 
     #[activity(definition = steps::VerifyStep)]
@@ -88,9 +97,7 @@ impl Activities {
         ctx: ActivityContext,
         input: SegmentInput,
     ) -> Result<(), ActivityError> {
-        let step = self.step(&ctx, input.run)?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, verify::verify(attempt, &input.segment.unwrap_or_default())).await
+        self.on_segment(&ctx, input, |attempt, segment| verify::verify(attempt, segment).boxed()).await
     }
 
     #[activity(definition = steps::DeleteStep)]
@@ -99,9 +106,7 @@ impl Activities {
         ctx: ActivityContext,
         input: SegmentInput,
     ) -> Result<(), ActivityError> {
-        let step = self.step(&ctx, input.run)?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, delete::delete(attempt, &input.segment.unwrap_or_default())).await
+        self.on_segment(&ctx, input, |attempt, segment| delete::delete(attempt, segment).boxed()).await
     }
 
     #[activity(definition = steps::ClaimStep)]
@@ -111,8 +116,7 @@ impl Activities {
         input: ClaimInput,
     ) -> Result<Claim, ActivityError> {
         let step = self.step(&ctx, input.run)?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, restore::claim(attempt, &input.before)).await
+        step.run(|attempt| async move { restore::claim(attempt, &input.before).await }.boxed()).await
     }
 
     #[activity(definition = steps::InsertStep)]
@@ -121,9 +125,7 @@ impl Activities {
         ctx: ActivityContext,
         input: SegmentInput,
     ) -> Result<(), ActivityError> {
-        let step = self.step(&ctx, input.run)?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, restore::insert(attempt, &input.segment.unwrap_or_default())).await
+        self.on_segment(&ctx, input, |attempt, segment| restore::insert(attempt, segment).boxed()).await
     }
 
     #[activity(definition = steps::SettleStep)]
@@ -132,9 +134,7 @@ impl Activities {
         ctx: ActivityContext,
         input: SegmentInput,
     ) -> Result<Outcome, ActivityError> {
-        let step = self.step(&ctx, input.run)?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, settle::settle(attempt, &input.segment.unwrap_or_default())).await
+        self.on_segment(&ctx, input, |attempt, segment| settle::settle(attempt, segment).boxed()).await
     }
 
     #[activity(definition = steps::AlterStep)]
@@ -143,9 +143,9 @@ impl Activities {
         ctx: ActivityContext,
         input: PurgeInput,
     ) -> Result<(), ActivityError> {
-        let step = self.step(&ctx, input.run.clone())?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, purge::age_column::alter(attempt, input)).await
+        self.step(&ctx, input.run.clone())?
+            .run(|attempt| purge::age_column::alter(attempt, input).boxed())
+            .await
     }
 
     #[activity(definition = steps::PurgeStep)]
@@ -155,11 +155,13 @@ impl Activities {
         input: PurgeInput,
     ) -> Result<Purged, ActivityError> {
         let step = self.step(&ctx, input.run.clone())?;
-        let attempt = &step.attempt();
-        match attempt.job.function() {
-            Some(deleter) => step.linger(attempt, purge::function::purge(attempt, deleter, input)).await,
-            None => step.supervise(attempt, purge::walk::purge(attempt, input)).await,
-        }
+        let is_by_function = step.job.function().is_some();
+        step.lingering(is_by_function)
+            .run(|attempt| match attempt.job.function() {
+                Some(deleter) => purge::function::purge(attempt, deleter, input).boxed(),
+                None => purge::walk::purge(attempt, input).boxed(),
+            })
+            .await
     }
 
     #[activity(definition = steps::TakeStep)]
@@ -168,9 +170,7 @@ impl Activities {
         ctx: ActivityContext,
         input: TakeInput,
     ) -> Result<Taken, ActivityError> {
-        let step = self.step(&ctx, input.run.clone())?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, whole::take::take(attempt, input)).await
+        self.step(&ctx, input.run.clone())?.run(|attempt| whole::take::take(attempt, input).boxed()).await
     }
 
     #[activity(definition = steps::ClearStep)]
@@ -179,9 +179,7 @@ impl Activities {
         ctx: ActivityContext,
         input: ClearInput,
     ) -> Result<Cleared, ActivityError> {
-        let step = self.step(&ctx, input.run.clone())?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, whole::clear::clear(attempt, input)).await
+        self.step(&ctx, input.run.clone())?.run(|attempt| whole::clear::clear(attempt, input).boxed()).await
     }
 
     #[activity(definition = steps::SweepStep)]
@@ -190,9 +188,8 @@ impl Activities {
         ctx: ActivityContext,
         input: SweepInput,
     ) -> Result<Sweep, ActivityError> {
-        let step = self.step(&ctx, input.run.clone())?;
-        let attempt = &step.attempt();
-        step.linger(attempt, dynamo::step(attempt, input)).await
+        let step = self.step(&ctx, input.run.clone())?.lingering(true);
+        step.run(|attempt| dynamo::step(attempt, input).boxed()).await
     }
 
     #[activity(definition = steps::FetchStep)]
@@ -201,9 +198,8 @@ impl Activities {
         ctx: ActivityContext,
         input: FetchInput,
     ) -> Result<Fetched, ActivityError> {
-        let step = self.step(&ctx, input.run.clone())?;
-        let attempt = &step.attempt();
-        step.linger(attempt, step.vouching(attempt, backfill::fetch::fetch(attempt, input))).await
+        let step = self.step(&ctx, input.run.clone())?.lingering(true).vouched_for();
+        step.run(|attempt| backfill::fetch::fetch(attempt, input).boxed()).await
     }
 
     #[activity(definition = steps::WriteStep)]
@@ -212,10 +208,8 @@ impl Activities {
         ctx: ActivityContext,
         input: WriteInput,
     ) -> Result<Filled, ActivityError> {
-        let step = self.step(&ctx, input.run)?;
-        let attempt = &step.attempt();
-        let write = backfill::write::write(attempt, input.linger);
-        if input.linger { step.linger(attempt, write).await } else { step.supervise(attempt, write).await }
+        let step = self.step(&ctx, input.run)?.lingering(input.linger);
+        step.run(|attempt| backfill::write::write(attempt, input.linger).boxed()).await
     }
 
     #[activity(definition = steps::VerifyFillStep)]
@@ -224,9 +218,7 @@ impl Activities {
         ctx: ActivityContext,
         input: Run,
     ) -> Result<Filled, ActivityError> {
-        let step = self.step(&ctx, Some(input))?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, backfill::verify::verify(attempt)).await
+        self.step(&ctx, Some(input))?.run(|attempt| backfill::verify::verify(attempt).boxed()).await
     }
 
     #[activity(definition = steps::ListStep)]
@@ -236,8 +228,7 @@ impl Activities {
         input: ServerInput,
     ) -> Result<Listing, ActivityError> {
         let step = self.step(&ctx, input.run)?.on_server(&input.server.unwrap_or_default().name)?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, fleet::list(attempt)).await
+        step.run(|attempt| fleet::list(attempt).boxed()).await
     }
 
     #[activity(definition = steps::WatchStep)]
@@ -246,30 +237,29 @@ impl Activities {
         ctx: ActivityContext,
         input: ServerInput,
     ) -> Result<Server, ActivityError> {
-        let (step, order) = (self.step(&ctx, input.run.clone())?.unbounded(), input.order());
-        let attempt = &step.attempt();
-        step.linger(attempt, watch::watch(attempt, &ctx.client(), input.server.unwrap_or_default(), order))
-            .await
+        let (order, server, client) = (input.order(), input.server.unwrap_or_default(), ctx.client());
+        let step = self.step(&ctx, input.run)?.unbounded().lingering(true);
+        step.run(|attempt| watch::watch(attempt, client, server, order).boxed()).await
     }
 
     #[activity(definition = steps::ReleaseStep)]
     pub async fn release(self: Arc<Self>, ctx: ActivityContext, input: Run) -> Result<Tally, ActivityError> {
         let step = self.step(&ctx, Some(input))?;
-        let attempt = &step.attempt();
-        match attempt.job.work {
+        if step.job.is_fleet() {
             // It was stopped before it had begun a shard.
-            _ if attempt.job.is_fleet() => Ok(Tally::default()),
-            _ if attempt.job.is_on_dynamodb() => step.supervise(attempt, dynamo::release(attempt)).await,
-            Work::Archive { .. } => step.supervise(attempt, discover::release(attempt)).await,
-            Work::Backfill(_) => step.supervise(attempt, backfill::begin::release(attempt)).await,
-            Work::Purge(_) => step.supervise(attempt, purge::begin::release(attempt)).await,
+            return Ok(Tally::default());
         }
+        step.run(|attempt| match attempt.job.work {
+            _ if attempt.job.is_on_dynamodb() => dynamo::release(attempt).boxed(),
+            Work::Archive { .. } => discover::release(attempt).boxed(),
+            Work::Backfill(_) => backfill::begin::release(attempt).boxed(),
+            Work::Purge(_) => purge::begin::release(attempt).boxed(),
+        })
+        .await
     }
 
     #[activity(definition = steps::ReportStep)]
     pub async fn report(self: Arc<Self>, ctx: ActivityContext, input: Run) -> Result<(), ActivityError> {
-        let step = self.step(&ctx, Some(input))?;
-        let attempt = &step.attempt();
-        step.supervise(attempt, report::report(attempt)).await
+        self.step(&ctx, Some(input))?.run(|attempt| report::report(attempt).boxed()).await
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use drumlin_proto::{Action, Fault, FaultKind, Pulse, Run};
+use futures::future::BoxFuture;
 use temporalio_client::UntypedWorkflow;
 use temporalio_common::error::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
@@ -47,10 +48,12 @@ pub(super) struct Step<'a> {
     ctx: &'a ActivityContext,
     hosted: &'a Hosted,
     /// With the run's parameters.
-    job: Job,
+    pub job: Job,
     run: Run,
     draining: &'a AtomicBool,
     is_bounded: bool,
+    lingers: bool,
+    is_vouched_for: bool,
 }
 
 impl Activities {
@@ -67,7 +70,16 @@ impl Activities {
             _ => job.with_params(run.params.clone()),
         });
         let job = job.map_err(|error| failure(classify(&error)))?;
-        Ok(Step { ctx, hosted, job, run, draining: &self.draining, is_bounded: true })
+        Ok(Step {
+            ctx,
+            hosted,
+            job,
+            run,
+            draining: &self.draining,
+            is_bounded: true,
+            lingers: false,
+            is_vouched_for: false,
+        })
     }
 }
 
@@ -81,7 +93,17 @@ impl Step<'_> {
         Self { is_bounded: false, ..self }
     }
 
-    pub fn attempt(&self) -> Attempt<'_> {
+    /// For work that lasts until it is cancelled, and then has a moment to save what it has.
+    pub fn lingering(self, lingers: bool) -> Self {
+        Self { lingers, ..self }
+    }
+
+    /// For work that must know whether its attempt is still the live one.
+    pub fn vouched_for(self) -> Self {
+        Self { is_vouched_for: true, ..self }
+    }
+
+    fn attempt(&self) -> Attempt<'_> {
         // A retry starts from the count that the last attempt reached.
         let last = self.ctx.heartbeat_details().deserialize::<Pulse>().ok().flatten().unwrap_or_default();
         Attempt {
@@ -97,58 +119,36 @@ impl Step<'_> {
         }
     }
 
-    /// Dropping the work closes its connections, which rolls back whatever it had begun.
-    pub async fn supervise<T>(
-        &self,
-        attempt: &Attempt<'_>,
-        work: impl Future<Output = anyhow::Result<T>>,
-    ) -> Result<T, ActivityError> {
-        self.run(attempt, Box::pin(work), HEARTBEAT_EVERY, self.ctx.cancelled()).await
-    }
-
-    /// For work that lasts until it is cancelled, and then has a moment to save what it has.
-    pub async fn linger<T>(
-        &self,
-        attempt: &Attempt<'_>,
-        work: impl Future<Output = anyhow::Result<T>>,
-    ) -> Result<T, ActivityError> {
-        let overdue = async {
-            self.ctx.cancelled().await;
+    async fn cancelled(&self, attempt: &Attempt<'_>) {
+        self.ctx.cancelled().await;
+        if self.lingers {
             attempt.finishing.store(true, Ordering::Relaxed);
             sleep(TIME_TO_FINISH).await;
-        };
-        self.run(attempt, Box::pin(work), LINGERING_HEARTBEAT_EVERY, overdue).await
-    }
-
-    /// Keeps asking whether this attempt is still the live one. A heartbeat that fails says nothing.
-    pub async fn vouching<T>(&self, attempt: &Attempt<'_>, work: impl Future<Output = T>) -> T {
-        let (turn, info) = (self.ctx.workflow_handle::<UntypedWorkflow>(), self.ctx.info());
-        let ask = async {
-            while let Some(turn) = &turn {
-                let asked = Instant::now();
-                let pending =
-                    turn.describe(Default::default()).await.map(|turn| turn.into_raw().pending_activities);
-                if pending.is_ok_and(|pending| pending.iter().any(|step| step.attempt as u32 == info.attempt))
-                {
-                    *attempt.vouched_at.lock().expect("no panic under this lock") = asked;
-                }
-                sleep(VOUCH_EVERY).await;
-            }
-            std::future::pending().await
-        };
-        tokio::select! {
-            result = work => result,
-            never = ask => never,
         }
     }
 
-    async fn run<T>(
-        &self,
-        attempt: &Attempt<'_>,
-        work: impl Future<Output = anyhow::Result<T>>,
-        heartbeat_every: Duration,
-        cancelled: impl Future<Output = ()>,
+    /// Keeps asking whether this attempt is still the live one. A heartbeat that fails says nothing.
+    async fn keep_vouching<T>(&self, attempt: &Attempt<'_>) -> T {
+        let turn = self.is_vouched_for.then(|| self.ctx.workflow_handle::<UntypedWorkflow>()).flatten();
+        while let Some(turn) = &turn {
+            let asked = Instant::now();
+            let pending =
+                turn.describe(Default::default()).await.map(|turn| turn.into_raw().pending_activities);
+            if pending.is_ok_and(|pending| pending.iter().any(|step| step.attempt as u32 == attempt.number)) {
+                *attempt.vouched_at.lock().expect("no panic under this lock") = asked;
+            }
+            sleep(VOUCH_EVERY).await;
+        }
+        std::future::pending().await
+    }
+
+    /// Dropping the work closes its connections, which rolls back whatever it had begun.
+    pub async fn run<T>(
+        self,
+        work: impl for<'w> FnOnce(&'w Attempt<'w>) -> BoxFuture<'w, anyhow::Result<T>>,
     ) -> Result<T, ActivityError> {
+        let attempt = &self.attempt();
+        let heartbeat_every = if self.lingers { LINGERING_HEARTBEAT_EVERY } else { HEARTBEAT_EVERY };
         let (job, began) = (&self.job.name, Instant::now());
         let name = self.ctx.info().activity_type.trim_start_matches("drumlin.");
         let pulse = || attempt.pulse.lock().expect("no panic under this lock").clone();
@@ -166,12 +166,15 @@ impl Step<'_> {
             let _place = self.places(name).acquire_many_owned(self.is_bounded.into()).await?;
             let _counted = metrics::InProgress::new(job, name);
             failpoint::hit("step.begun").await?;
-            let result = work.await?;
+            let result = tokio::select! {
+                result = work(attempt) => result?,
+                never = self.keep_vouching(attempt) => never,
+            };
             failpoint::hit("step.done").await.map(|()| result)
         };
         let result = tokio::select! {
             result = work => result,
-            () = cancelled => return Err(ActivityError::cancelled()),
+            () = self.cancelled(attempt) => return Err(ActivityError::cancelled()),
             never = heartbeats => never,
         };
         let (run, seconds) = (&self.run.id, began.elapsed().as_secs_f64());

@@ -34,7 +34,7 @@ struct Watched {
     is_foreign: bool,
 }
 
-pub async fn watch(attempt: &Attempt<'_>, client: &Client, server: Server, order: Order) -> Result<Server> {
+pub async fn watch(attempt: &Attempt<'_>, client: Client, server: Server, order: Order) -> Result<Server> {
     let (run, began) = (&attempt.run, Instant::now());
     let watch = |(shard, was): (&String, &ShardRun)| Watched {
         shard: shard.clone(),
@@ -52,7 +52,7 @@ pub async fn watch(attempt: &Attempt<'_>, client: &Client, server: Server, order
     let is_busy = order == Order::Work && signals.is_empty() && server.at_work() > 0;
     all.retain(|one| !is_busy || one.was.standing() == Standing::AtWork);
     loop {
-        let looks = all.iter_mut().map(|one| one.look(client, run, if is_first { &signals } else { &[] }));
+        let looks = all.iter_mut().map(|one| one.look(&client, run, if is_first { &signals } else { &[] }));
         stream::iter(Vec::from_iter(looks)).buffer_unordered(ASKED_AT_ONCE).try_collect::<()>().await?;
         is_first = false;
         attempt.show(|pulse| pulse.moved = all.iter().map(Watched::rows_since).sum());
