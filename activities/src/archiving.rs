@@ -74,15 +74,15 @@ impl Destination {
         Ok(match self {
             Self::Store(store) => {
                 let store = Store::open(&store, &job.name, &job.archiving.storage).await;
-                Archive { store: store.of_shard(escaped(&job.shard())), shelf: None }
+                Archive::new(store.of_shard(escaped(&job.shard())), None)
             }
             Self::Tables(source) => {
                 let tables = Arc::new(SqlTables::connect(&source, name).await?);
-                Archive { store: Store::new(tables.clone(), address, name), shelf: Some(tables) }
+                Archive::new(Store::new(tables.clone(), address, name), Some(tables))
             }
             Self::Documents(mongo) => {
                 let mongo = Arc::new(Mongo::connect(&mongo, name).await?);
-                Archive { store: Store::new(mongo.clone(), address, name), shelf: Some(mongo) }
+                Archive::new(Store::new(mongo.clone(), address, name), Some(mongo))
             }
         })
     }

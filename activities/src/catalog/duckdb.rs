@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::eras::{Era, clauses, eras};
 use super::tables::Table;
-use super::{MONTH, Namer, Script, YEAR, literal, quoted};
+use super::{MONTH, Namer, Script, YEAR, literal, quoted, shard_in};
 
 pub fn script(tables: &[Table]) -> Script {
     let (mut script, mut namer) = (Script::default(), Namer::default());
@@ -51,7 +51,7 @@ fn select(table: &Table, era: &Era, path: &str) -> String {
             false => name,
         });
     }
-    let shard = format!("url_decode(regexp_extract({path}, '([^/]*)@[^/]*$', 1)) AS drumlin_shard");
+    let shard = format!("url_decode({}) AS drumlin_shard", shard_in(path));
     values.extend(table.has_shards().then_some(shard));
     // Before version 2, `schema` does not go with `hive_partitioning`.
     let [year, month] = [YEAR, MONTH]

@@ -13,6 +13,9 @@ use super::{MONTH, Namer, Script, YEAR, literal, quoted};
 const FIRST_PROJECTED_YEAR: i16 = 1970;
 const PROJECTED_YEARS_AHEAD: i16 = 20;
 
+/// The hidden column that names a row's file.
+pub const PATH: &str = "\"$path\"";
+
 pub trait Dialect {
     fn begin(&self, schema: &str, script: &mut Script);
     /// The schema as a query names it.
@@ -53,7 +56,7 @@ pub fn script(dialect: &dyn Dialect, job: &str, tables: &[Table]) -> Script {
             "A column of {name} has changed its type, so {name} is a view. If it is a table now, drop that first."
         ));
         let (mut selects, prefix) = (Vec::new(), dialect.schema(&schema));
-        for (era, clause) in eras.iter().zip(clauses(&eras, "\"$path\"", &url(table))) {
+        for (era, clause) in eras.iter().zip(clauses(&eras, PATH, &url(table))) {
             let part = namer.name(&format!("{name}_files"));
             script.statements.extend(define(&part, era));
             selects.push(format!("SELECT {}\nFROM {prefix}.{}{clause}", values(table, era), quoted(&part)));

@@ -55,11 +55,12 @@ pub async fn script(job: &Job, engine: QueryEngine<'_>) -> Result<Script> {
         return wrong(format!("the shards of `{name}` share their table folders; leave out --shard"));
     }
     let archive = job.archive().await?;
-    let shards = if job.is_fleet() { job.archived_shards().await? } else { [job.shard()].into() };
-    let archives =
-        shards.iter().map(|shard| Archive { store: archive.store.of_shard(escaped(shard)), shelf: None });
-    let tables =
-        tables::read(&Vec::from_iter(archives)).await.context(format!("connection `{}`", to.name))?;
+    let of_shard = |shard: &String| Archive::new(archive.store.of_shard(escaped(shard)), None);
+    let archives = match job.is_fleet() {
+        true => job.shards_in(&archive).await?.iter().map(of_shard).collect(),
+        false => vec![archive.clone()],
+    };
+    let tables = tables::read(&archives).await.context(format!("connection `{}`", to.name))?;
     if tables.is_empty() {
         return wrong(format!(
             "{} holds no rows, so its columns are not known yet; first `drumlin run {name}`",
@@ -71,13 +72,15 @@ pub async fn script(job: &Job, engine: QueryEngine<'_>) -> Result<Script> {
         QueryEngine::Trino(catalog) => hive::script(&hive::Trino { catalog }, name, &tables),
         QueryEngine::DuckDb => duckdb::script(&tables),
     };
-    let path = if matches!(engine, QueryEngine::DuckDb) {
-        ""
-    } else {
-        "regexp_extract(\"$path\", '([^/]*)@[^/]*$', 1)"
-    };
-    script.notes.extend((job.is_fleet() && !path.is_empty()).then(|| format!("A row's shard is {path}.")));
+    if job.is_fleet() && !matches!(engine, QueryEngine::DuckDb) {
+        script.notes.push(format!("A row's shard is {}.", shard_in(hive::PATH)));
+    }
     Ok(script)
+}
+
+/// The SQL for a file's shard, escaped, given that for its path.
+fn shard_in(path: &str) -> String {
+    format!("regexp_extract({path}, '([^/]*)@[^/]*$', 1)")
 }
 
 /// Hands out names that differ in more than case, in the way that DuckDB renames a file's columns.

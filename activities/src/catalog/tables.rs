@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::Namer;
-use crate::format::{Archive, EXACT_COLUMN, FAMILY_COLUMN, Stored, shard_of};
+use crate::format::{Archive, EXACT_COLUMN, FAMILY_COLUMN, Month, Stored, shard_of};
 use crate::value::arrow_type;
 
 const MANIFESTS_AT_ONCE: usize = 16;
@@ -122,7 +122,7 @@ impl Table {
 
     pub fn years(&self) -> impl Iterator<Item = i16> {
         let files = self.layouts.iter().flat_map(|layout| &layout.files);
-        files.filter_map(|path| path.split(['=', '/']).nth(1)?.parse().ok())
+        files.filter_map(|path| Some(Month::of(path)?.year))
     }
 }
 

@@ -95,11 +95,7 @@ pub async fn sequence(archive: &Archive) -> Result<u64> {
 pub async fn archive(step: &Step<'_>) -> Result<()> {
     let (session, archive) = (&step.session, &step.session.job.archive().await?);
     if lock(&step.sweep).sequence > 0 && archive.source().await?.is_none() {
-        let cause = format!(
-            "{} no longer holds the archive; check that the store is in place",
-            archive.store.location()
-        );
-        return Err(needs_approval(session.job, &cause).into());
+        return Err(needs_approval(session.job, &archive.why_gone()).into());
     }
     claim(session, archive).await?;
     journal::recover(session, archive, Action::Archive).await?;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use aws_sdk_dynamodb::types::{MultiRegionConsistency, TableClass};
-use drumlin_proto::{Action, FaultKind, Phase, Scope, Tuning};
+use drumlin_proto::{Action, Phase, Scope, Tuning};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -15,7 +15,6 @@ use super::session::Session;
 use super::step::Step;
 use super::{Strategy, archive, client, twin};
 use crate::archiving::Destination;
-use crate::classify;
 use crate::fault::nearest;
 use crate::job::Job;
 use crate::sql::Facts;
@@ -206,14 +205,7 @@ pub(super) fn under_threshold(session: &Session<'_>, action: Action) -> Option<S
 /// The checks that read no item. Each spell of work repeats them.
 pub(super) async fn check(session: &Session<'_>, action: Action) -> Result<Findings> {
     let (job, table, options) = (session.job, &session.table, &session.job.policy.dynamo);
-    let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
-    let mut refuse_if_unsafe = |result: Result<()>| match result {
-        Err(error) if classify(&error).kind() == FaultKind::Unsafe => {
-            refusals.push(error.to_string());
-            Ok(())
-        }
-        result => result,
-    };
+    let mut findings = Findings::default();
     if action != Action::Purge {
         if !matches!(job.destination()?, Destination::Store(_)) {
             return Err(job
@@ -223,13 +215,13 @@ pub(super) async fn check(session: &Session<'_>, action: Action) -> Result<Findi
         }
         let archive = job.archive().await?;
         if let Some(owner) = archive.source().await.context(format!("connection `{}`", job.to()?.name))? {
-            refuse_if_unsafe(archive::check_owner(session, &archive, &owner))?;
+            findings.refuse_if_unsafe(archive::check_owner(session, &archive, &owner))?;
         }
     }
     if options.strategy == Strategy::Swap {
-        refuse_if_unsafe(twin::find(session).await.map(drop))?;
-        warnings.push("auto scaling, alarms, policies, backups and stream consumers are not carried over to the new table".into());
-        refusals.extend(
+        findings.refuse_if_unsafe(twin::find(session).await.map(drop))?;
+        findings.warnings.push("auto scaling, alarms, policies, backups and stream consumers are not carried over to the new table".into());
+        findings.refusals.extend(
             (!table.described.vector_indexes().is_empty())
                 .then(|| "a swap cannot copy a vector index".to_owned()),
         );
@@ -237,7 +229,7 @@ pub(super) async fn check(session: &Session<'_>, action: Action) -> Result<Findi
     if !table.described.replicas().is_empty()
         && table.described.multi_region_consistency != Some(MultiRegionConsistency::Strong)
     {
-        refusals.push(format!(
+        findings.refusals.push(format!(
             "{} is a global table, where no condition sees a write that another region has just taken",
             table.name
         ));
@@ -245,37 +237,38 @@ pub(super) async fn check(session: &Session<'_>, action: Action) -> Result<Findi
     if let Some(name) =
         options.version_attribute.as_ref().filter(|name| table.key_names().contains(&name.as_str()))
     {
-        refusals.push(format!("`{name}` is in the table's key, so no write changes it; name another `version_attribute`, or say `immutable = true`"));
+        findings.refusals.push(format!("`{name}` is in the table's key, so no write changes it; name another `version_attribute`, or say `immutable = true`"));
     }
     if let Some(name) = &options.keys_from_index {
         match (table.indexes().find(|index| index.name == name), session.selection.age_name()) {
-            (None, _) => refusals.push(format!(
+            (None, _) => findings.refusals.push(format!(
                 "{} has no index `{name}`{}",
                 table.name,
                 nearest(name, table.indexes().map(|index| index.name))
             )),
             (Some(index), Some(age)) if !index.projects(table, age) => {
-                refusals.push(format!(
+                findings.refusals.push(format!(
                     "the index {name} does not project `{age}`; use another, or leave out `keys_from_index`"
                 ));
             }
-            _ => warnings.push(format!("only items that are in the index {name} are deleted")),
+            _ => findings.warnings.push(format!("only items that are in the index {name} are deleted")),
         }
     }
     if options.strategy == Strategy::Ttl {
         let attribute = &options.ttl_attribute;
         if let Some(other) = table.ttl_attribute(&session.client).await?.filter(|other| other != attribute) {
-            refusals
+            findings
+                .refusals
                 .push(format!("TTL is already on for `{other}`, and a table has only one such attribute"));
         }
         if session.attributes(&[]).contains(attribute) {
-            refusals.push(format!("`{attribute}` is the table's key or the job's age, so TTL would delete every item; name a new attribute"));
+            findings.refusals.push(format!("`{attribute}` is the table's key or the job's age, so TTL would delete every item; name a new attribute"));
         }
-        warnings.push(format!("the application must write `{attribute}` whenever it writes an item's age, or the item expires by its old one"));
+        findings.warnings.push(format!("the application must write `{attribute}` whenever it writes an item's age, or the item expires by its old one"));
         let unmatched = format!(
             "the application must remove `{attribute}` from an item that stops matching `where`, or it still expires"
         );
-        warnings.extend(session.job.filter.as_ref().map(|_| unmatched));
+        findings.warnings.extend(session.job.filter.as_ref().map(|_| unmatched));
     }
-    Ok(Findings { refusals, warnings })
+    Ok(findings)
 }

@@ -8,6 +8,7 @@ use futures::future::join_all;
 use itertools::Itertools;
 
 use crate::classify;
+use crate::format::Archive;
 use crate::job::Job;
 use crate::sql::{Db, Source, Transaction};
 use crate::steps::Attempt;
@@ -22,20 +23,10 @@ pub async fn list(attempt: &Attempt<'_>) -> Result<Listing> {
     attempt.ensure_confirmed()?;
     let (job, mut skipped) = (attempt.job, Vec::new());
     let shards = job.shards_of_server().await?;
-    if let Some((whole, fleet)) = job.whole_fleet().zip(job.fleet())
-        && attempt.run.action() == Action::Restore
-        && !job.archives_in_place()
-    {
-        let is_missing =
-            |shard: &String| fleet.split(shard).0 == job.source.server_name() && !shards.contains(shard);
-        skipped.extend(
-            whole
-                .archived_shards()
-                .await?
-                .into_iter()
-                .filter(is_missing)
-                .map(|shard| format!("{shard}: {HOMELESS}")),
-        );
+    if attempt.run.action() == Action::Restore && !job.archives_in_place() {
+        let mut homeless = job.archived_shards().await?;
+        shards.iter().for_each(|shard| _ = homeless.remove(shard));
+        skipped.extend(homeless.iter().map(|shard| format!("{shard}: {HOMELESS}")));
     }
     Ok(Listing { shards, definition: job.definition()?, skipped })
 }
@@ -86,12 +77,20 @@ impl Job {
         census
     }
 
-    /// A fleet does not look where a single database's manifests are, nor the reverse.
+    /// For a fleet, the one that lists its shards.
+    async fn whole_archive(&self) -> Result<Archive> {
+        self.whole_fleet().as_ref().unwrap_or(self).archive().await
+    }
+
     pub(crate) async fn ensure_archive_is_of_its_kind(&self) -> Result<()> {
         if self.archives_in_place() {
             return Ok(());
         }
-        let archive = self.whole_fleet().as_ref().unwrap_or(self).archive().await?;
+        self.ensure_of_its_kind(&self.whole_archive().await?).await
+    }
+
+    /// A fleet does not look where a single database's manifests are, nor the reverse.
+    async fn ensure_of_its_kind(&self, archive: &Archive) -> Result<()> {
         let other = match self.fleet() {
             Some(_) => archive.source().await?.map(|_| "one database"),
             None => archive.shards().await?.first().map(|_| "a fleet"),
@@ -102,16 +101,21 @@ impl Job {
         other.map_or(Ok(()), |other| Err(FaultKind::Unsafe.because(cause(other)).into()))
     }
 
-    /// Those that have an archive, whether or not they still exist.
+    /// Those of its shards that the whole fleet's archive lists.
+    pub(crate) async fn shards_in(&self, archive: &Archive) -> Result<BTreeSet<String>> {
+        self.ensure_of_its_kind(archive).await?;
+        Ok(archive.shards().await?.into_iter().filter(|shard| self.covers(shard)).collect())
+    }
+
+    /// Those of its shards that have an archive, whether or not they still exist.
     pub async fn archived_shards(&self) -> Result<BTreeSet<String>> {
         if !self.archives_in_place() {
-            self.ensure_archive_is_of_its_kind().await?;
-            return self.archive().await?.shards().await;
+            return self.shards_in(&self.whole_archive().await?).await;
         }
         let Census { shards, mut unreachable } = self.census().await;
         match unreachable.pop() {
             Some((_, error)) => Err(error),
-            None => Ok(shards.into_iter().collect()),
+            None => Ok(shards.into_iter().filter(|shard| self.covers(shard)).collect()),
         }
     }
 }

@@ -45,11 +45,19 @@ pub struct Place {
     server: Option<String>,
     /// The database or the schema.
     part: Option<String>,
+    /// Empty for the whole fleet. A shard whose server is gone has only this.
+    shard: String,
 }
 
 impl From<Fleet> for Place {
     fn from(fleet: Fleet) -> Self {
-        Self { fleet: Arc::new(fleet), server: None, part: None }
+        Self::whole(Arc::new(fleet))
+    }
+}
+
+impl Place {
+    fn whole(fleet: Arc<Fleet>) -> Self {
+        Self { fleet, server: None, part: None, shard: String::new() }
     }
 }
 
@@ -80,7 +88,7 @@ impl Fleet {
 impl Connection {
     /// It has not been narrowed to a server.
     pub(crate) fn is_fleet(&self) -> bool {
-        self.place.as_ref().is_some_and(|place| place.server.is_none())
+        self.place.as_ref().is_some_and(|place| place.server.is_none() && place.shard.is_empty())
     }
 
     pub fn needs_a_shard(&self) -> Fault {
@@ -106,8 +114,15 @@ impl Job {
 
     /// Empty unless it is for one shard of a fleet.
     pub fn shard(&self) -> String {
-        let names = self.source.place.iter().flat_map(|place| place.server.iter().chain(&place.part));
-        names.filter(|name| !name.is_empty()).join(".")
+        self.source.place.as_ref().map(|place| place.shard.clone()).unwrap_or_default()
+    }
+
+    /// Whether it is for that shard, for the shard's server, or for them all.
+    pub(crate) fn covers(&self, shard: &str) -> bool {
+        match &self.source.place {
+            Some(Place { fleet, server: Some(server), part: None, .. }) => fleet.split(shard).0 == server,
+            _ => self.is_fleet() || self.shard() == shard,
+        }
     }
 
     /// What tells its rows from those of other jobs and shards, in a table that they share.
@@ -125,7 +140,7 @@ impl Job {
     }
 
     pub fn whole_fleet(&self) -> Option<Self> {
-        let place = Place { server: None, part: None, ..self.source.place.clone()? };
+        let place = Place::whole(self.source.place.as_ref()?.fleet.clone());
         Some(Self { source: Connection { place: Some(place), ..self.source.clone() }, ..self.clone() })
     }
 
@@ -180,10 +195,8 @@ impl Job {
     pub(crate) fn on_past_shard(&self, shard: &str) -> Self {
         self.on_any_shard(shard).unwrap_or_else(|_| {
             let mut job = self.clone();
-            job.source
-                .place
-                .iter_mut()
-                .for_each(|place| (place.server, place.part) = (Some(shard.to_owned()), None));
+            job.source.place =
+                job.source.place.map(|place| Place { shard: shard.to_owned(), ..Place::whole(place.fleet) });
             job
         })
     }
@@ -196,8 +209,9 @@ impl Job {
             || self.source.wrong(&format!("has no shard `{name}`{}", nearest(name, fleet.servers.keys())));
         let Server { template, replicas, .. } = fleet.servers.get(name).ok_or_else(unknown)?;
         let mut job = self.clone();
+        let shard = [name].into_iter().chain(part).filter(|name| !name.is_empty()).join(".");
         let (server, part) = (Some(name.to_owned()), part.map(str::to_owned));
-        job.source.place = Some(Place { fleet: fleet.clone(), server, part });
+        job.source.place = Some(Place { fleet: fleet.clone(), server, part, shard });
         (job.source.template, job.source.limits.replicas) = (template.clone(), replicas.clone());
         if self.archives_in_place() {
             job.work = Work::Archive { to: job.source.clone() };

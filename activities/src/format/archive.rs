@@ -5,7 +5,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::Result;
-use drumlin_proto::{DataFile, Draft, FaultKind, Manifest, SourceIdentity};
+use drumlin_proto::{DataFile, Draft, Fault, FaultKind, Manifest, SourceIdentity};
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use serde::de::DeserializeOwned;
@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::FORMAT_VERSION;
 use super::names::{ManifestName, escaped, file_name, sequence_of, unescaped};
+use super::packing::LastPacking;
 use super::writer::Written;
 use crate::fault::is_damage;
 use crate::shelf::Shelf;
@@ -49,9 +50,14 @@ pub struct Archive {
     pub store: Store,
     /// Where rows are published, unless that is the store's own table folders.
     pub shelf: Option<Arc<dyn Shelf>>,
+    pub(super) last_packing: LastPacking,
 }
 
 impl Archive {
+    pub fn new(store: Store, shelf: Option<Arc<dyn Shelf>>) -> Self {
+        Self { store, shelf, last_packing: LastPacking::default() }
+    }
+
     /// The first intact one of `key`, `key~`, `key~~` and so on; else the first of those names that is free.
     pub(super) async fn find_document<T: DeserializeOwned>(&self, key: &str) -> Result<Result<T, String>> {
         let mut key = key.to_owned();
@@ -134,7 +140,12 @@ impl Archive {
 
     /// The live manifests that restores have sealed, by the segment that sealed each.
     pub async fn sealed_by_restores(&self) -> Result<BTreeMap<String, ManifestName>> {
-        let restored = self.live_manifests().await?.into_iter().filter(|name| name.generation > 0);
+        self.restores_among(&self.live_manifests().await?).await
+    }
+
+    /// The same, for a caller that has listed them.
+    pub async fn restores_among(&self, live: &[ManifestName]) -> Result<BTreeMap<String, ManifestName>> {
+        let restored = live.iter().filter(|name| name.generation > 0).cloned();
         let sealer = |name: ManifestName| async move {
             anyhow::Ok(self.intact_manifest(&name).await?.map(|manifest| (manifest.sealed_by, name)))
         };
@@ -144,10 +155,11 @@ impl Archive {
     }
 
     pub async fn existing_manifest(&self, name: &ManifestName) -> Result<Manifest> {
-        Ok(self
-            .manifest(name)
-            .await?
-            .ok_or_else(|| self.store.damaged(&format!("{MANIFESTS}{name}"), "is missing"))?)
+        Ok(self.manifest(name).await?.ok_or_else(|| self.missing(name))?)
+    }
+
+    pub fn missing(&self, name: &ManifestName) -> Fault {
+        self.store.damaged(&format!("{MANIFESTS}{name}"), "is missing")
     }
 
     /// A sealed segment's live manifest, without a listing.
@@ -178,11 +190,12 @@ impl Archive {
 
     /// For a job that has run: an unmounted or emptied store must not pass for an archive without rows.
     pub async fn ensure_in_place(&self) -> Result<()> {
-        let gone = format!(
-            "{} does not hold the job's archive; check that the store is in place",
-            self.store.location()
-        );
-        self.source().await?.map(drop).ok_or(FaultKind::Inexact.because(gone).into())
+        self.source().await?.map(drop).ok_or(FaultKind::Inexact.because(self.why_gone()).into())
+    }
+
+    /// For an archive that should have an owner, and has none.
+    pub fn why_gone(&self) -> String {
+        format!("{} does not hold the job's archive; check that the store is in place", self.store.location())
     }
 
     /// Gives the archive to `source`; with `replace`, even if it has an owner. Returns its owner.

@@ -1,10 +1,12 @@
 //! Where the files of a segment are when they are published in bundles: first loose, then inside one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use drumlin_proto::{Bundle, DataFile, Member, Packing};
 use itertools::Itertools;
+use tokio::sync::OnceCell;
 
 use super::names::{file_name, sequence_of};
 use super::{Archive, Place};
@@ -28,10 +30,14 @@ pub fn unpublished_key(batch: u64, generation: u32, bundle: &DataFile) -> String
     format!("{LOOSE}{batch}/{generation}/{}", file_name(&bundle.path))
 }
 
+/// With the slash after it.
+pub fn month_folder(file: &DataFile) -> &str {
+    file.path.trim_end_matches(file_name(&file.path))
+}
+
 /// What a manifest calls the member.
 pub fn member_path(bundle: &Bundle, member: &Member) -> String {
-    let path = &bundle.file().path;
-    format!("{}{}", path.trim_end_matches(file_name(path)), member.name)
+    format!("{}{}", month_folder(bundle.file()), member.name)
 }
 
 /// In the order to look in, since it may move meanwhile. `offset` picks a member.
@@ -42,6 +48,49 @@ pub fn places_of(batch: u64, bundle: &Bundle, offset: Option<u64>) -> Vec<Place>
 
 fn packing_key(batch: u64, generation: u32) -> String {
     format!("{PACKINGS}{batch}/{generation:06}.json")
+}
+
+/// A packing, in which a member is found by its name.
+pub(super) struct Members {
+    packing: Packing,
+    /// The number of each one's bundle, and its own there.
+    places: HashMap<String, (usize, usize)>,
+}
+
+impl Members {
+    pub fn new(packing: Packing) -> Self {
+        let places = packing.bundles.iter().enumerate().flat_map(|(number, bundle)| {
+            bundle.members.iter().enumerate().map(move |(at, member)| (member.name.clone(), (number, at)))
+        });
+        Self { places: places.collect(), packing }
+    }
+
+    pub fn find(&self, file: &DataFile) -> Option<(&Bundle, &Member)> {
+        let (number, at) = *self.places.get(file_name(&file.path))?;
+        let bundle = &self.packing.bundles[number];
+        Some((bundle, &bundle.members[at]))
+    }
+}
+
+/// Read when one of its batch's segments first needs it.
+pub(super) type SharedPacking = Arc<OnceCell<Members>>;
+
+/// Lets segments that are opened in their order share each batch's packing. It may be out of date.
+#[derive(Clone, Default)]
+pub struct LastPacking(Arc<Mutex<(u64, SharedPacking)>>);
+
+impl LastPacking {
+    pub(super) fn of(&self, batch: u64) -> SharedPacking {
+        let mut last = self.0.lock().expect("no panic under this lock");
+        if last.0 != batch {
+            *last = (batch, SharedPacking::default());
+        }
+        last.1.clone()
+    }
+
+    pub(super) fn forget(&self) {
+        self.0.lock().expect("no panic under this lock").1 = SharedPacking::default();
+    }
 }
 
 impl Archive {

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{Bundle, DataFile, FaultKind, Manifest, Member, Packing, Table, Tree};
+use drumlin_proto::{Bundle, DataFile, FaultKind, Manifest, Member, Table, Tree};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use tokio::sync::OnceCell;
 
 use super::archive::staged_key;
-use super::packing::{batch_of, loose_key, places_of};
+use super::packing::{Members, SharedPacking, batch_of, loose_key, places_of};
 use super::{
     Archive, FamilyRows, FileSet, ManifestName, Month, Part, Place, RemoteFile, Written, batch, file_name,
 };
@@ -27,7 +27,7 @@ pub struct Stored<'a> {
     pub manifest: Manifest,
     /// Its files, written again from the shelf.
     rebuilt: OnceCell<Vec<Written>>,
-    packing: OnceCell<Packing>,
+    packing: SharedPacking,
 }
 
 /// Some cells of a root row, and where it is.
@@ -49,7 +49,7 @@ impl<'a> Stored<'a> {
             segment: segment.to_owned(),
             manifest,
             rebuilt: OnceCell::new(),
-            packing: OnceCell::new(),
+            packing: archive.last_packing.of(batch_of(segment)),
         })
     }
 
@@ -88,11 +88,20 @@ impl<'a> Stored<'a> {
         if let Some(shelf) = self.shelf() {
             return self.rebuild(shelf, file).await;
         }
-        match self.archive.fetch(&self.places(file).await?, file).await {
+        self.at_places(file, |places| async move { self.archive.fetch(&places, file).await }).await
+    }
+
+    async fn at_places<T, F: Future<Output = Result<T>>>(
+        &self,
+        file: &DataFile,
+        read: impl Fn(Vec<Place>) -> F,
+    ) -> Result<T> {
+        match read(self.places(file).await?).await {
             // It may have gone into a bundle since the packing was read.
             Err(error) if self.manifest.is_bundled && is_damage(&error) => {
+                self.archive.last_packing.forget();
                 let anew = Self::new(self.archive, &self.segment, self.manifest.clone())?;
-                self.archive.fetch(&anew.places(file).await?, file).await
+                read(anew.places(file).await?).await
             }
             contents => contents,
         }
@@ -142,12 +151,8 @@ impl<'a> Stored<'a> {
         if !self.manifest.is_bundled {
             return Ok(None);
         }
-        let packing = self.packing.get_or_try_init(|| self.archive.packing(batch_of(&self.segment))).await?;
-        let mut members = packing
-            .bundles
-            .iter()
-            .flat_map(|bundle| bundle.members.iter().map(move |member| (bundle, member)));
-        Ok(members.find(|(_, member)| member.name == file_name(&file.path)))
+        let read = || async { self.archive.packing(batch_of(&self.segment)).await.map(Members::new) };
+        Ok(self.packing.get_or_try_init(read).await?.find(file))
     }
 
     /// A file is staged, then in both places, and then only settled, until a bundle takes it.
@@ -168,7 +173,8 @@ impl<'a> Stored<'a> {
     where
         'a: 'f,
     {
-        RemoteFile::open(&self.archive.store, self.places(file).await?, file).await
+        let store = &self.archive.store;
+        self.at_places(file, |places| RemoteFile::open(store, places, file)).await
     }
 
     fn files(&self) -> impl Iterator<Item = (u32, &DataFile, Month)> {

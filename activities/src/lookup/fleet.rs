@@ -29,9 +29,13 @@ pub(super) async fn look_up(job: &Job, wanted: &Wanted) -> Result<Answer> {
     if let Some((server, error)) = unreachable.pop() {
         return Err(error.context(unasked(&server)));
     }
-    let mut shards = if job.archives_in_place() { BTreeSet::new() } else { archived_shards(job).await? };
-    shards.extend(live.iter().cloned());
-    shards.retain(|shard| job.is_fleet() || *shard == job.shard());
+    let live: BTreeSet<_> = live.into_iter().filter(|shard| job.covers(shard)).collect();
+    let mut shards = live.clone();
+    if !job.archives_in_place() && (job.is_fleet() || live.is_empty()) {
+        shards.extend(job.archived_shards().await?);
+    } else {
+        job.ensure_archive_is_of_its_kind().await?;
+    }
     if shards.is_empty() {
         return Err(job.source.wrong("has no such shard, and no archive of one").into());
     }
@@ -52,10 +56,6 @@ pub(super) async fn look_up(job: &Job, wanted: &Wanted) -> Result<Answer> {
         return Err(FaultKind::Usage.because(cause).into());
     }
     if records.len() > MOST_RECORDS { Err(too_many().into()) } else { Ok(Answer { records, store_requests }) }
-}
-
-async fn archived_shards(job: &Job) -> Result<BTreeSet<String>> {
-    job.whole_fleet().context("a shard has a fleet")?.archived_shards().await
 }
 
 /// A shard that is gone, or lacks the table, may still have an archive.

@@ -7,8 +7,11 @@ mod mongo;
 mod publish;
 mod sql;
 
+use std::ops::{Range, RangeInclusive};
+
 use anyhow::Result;
 use async_trait::async_trait;
+use bytes::Bytes;
 use drumlin_proto::{Counts, Manifest, Tree};
 
 use crate::format::{FamilyRows, Stored};
@@ -45,8 +48,10 @@ pub trait Shelf: Send + Sync {
     async fn remove(&self, stored: &Stored<'_>, families: &[i64]) -> Result<()>;
     /// For each table of the manifest's tree, the table or collection that its rows are in.
     fn places(&self, manifest: &Manifest) -> Vec<String>;
-    /// The job's rows in one of those, by segment.
-    async fn count(&self, place: &str) -> Result<Counts>;
+    /// The segments that have rows in one of those, whatever their job.
+    async fn segments(&self, place: &str) -> Result<Vec<String>>;
+    /// A segment's rows there, by their job and shard.
+    async fn count(&self, place: &str, segment: &str) -> Result<Counts>;
 }
 
 fn empty_lot(tree: &Tree) -> Lot {
@@ -60,7 +65,14 @@ fn families_in(lot: &Lot) -> Vec<i64> {
     families
 }
 
-/// The numbers of the parts that hold a range of an object's bytes, and where in the first the range starts.
-fn parts_with(range: &std::ops::Range<u64>) -> (std::ops::RangeInclusive<u64>, usize) {
-    (range.start / PART_BYTES..=(range.end - 1) / PART_BYTES, (range.start % PART_BYTES) as usize)
+/// The numbers of the parts that hold a range of an object's bytes.
+fn parts_with(range: &Range<u64>) -> RangeInclusive<u64> {
+    range.start / PART_BYTES..=(range.end - 1) / PART_BYTES
+}
+
+/// What those parts have of the range.
+fn cut_to(range: &Range<u64>, parts: Vec<u8>) -> Bytes {
+    let start = range.start % PART_BYTES;
+    let [start, end] = [start, start + range.end - range.start].map(|at| parts.len().min(at as usize));
+    Bytes::from(parts).slice(start..end)
 }

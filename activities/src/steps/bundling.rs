@@ -10,8 +10,8 @@ use itertools::Itertools;
 use tokio::task::spawn_blocking;
 
 use crate::failpoint;
-use crate::format::packing::{BATCH, LOOSE, batch_of, member_path, unpublished_key};
-use crate::format::{Archive, FILES_AT_ONCE, Joiner, Month, Stored, file_name, sequence_of};
+use crate::format::packing::{BATCH, LOOSE, batch_of, member_path, month_folder, unpublished_key};
+use crate::format::{Archive, FILES_AT_ONCE, Joiner, ManifestName, Month, Stored, file_name, sequence_of};
 
 const MOST_BUNDLE_BYTES: u64 = 256 << 20;
 /// By this far into a batch, the lanes have settled the one before.
@@ -118,7 +118,7 @@ async fn repack(archive: &Archive, packing: &Packing, loose: &[String]) -> Resul
         packing.bundles.iter().flat_map(|bundle| &bundle.members).map(|member| member.segment.as_str());
     let mut named = loose.iter().map(|name| folder_of(name)).chain(members);
     if let Some(lost) = named.find(|name| sequence_of(name).is_some() && !segments.contains_key(*name)) {
-        return Err(archive.store.damaged(&format!("_drumlin/manifests/{lost}.0.json"), "is missing").into());
+        return Err(archive.missing(&ManifestName::sealed_by(lost, "")).into());
     }
 
     let bundled = segments.values().filter(|stored| stored.manifest.is_bundled);
@@ -146,10 +146,6 @@ async fn repack(archive: &Archive, packing: &Packing, loose: &[String]) -> Resul
 }
 
 type Part<'a> = (&'a Stored<'a>, &'a DataFile);
-
-fn month_folder(file: &DataFile) -> &str {
-    file.path.trim_end_matches(file_name(&file.path))
-}
 
 /// Groups files, given in the order of their paths, that share a folder and their columns.
 fn lots<'a>(files: impl Iterator<Item = Part<'a>>) -> Vec<Vec<Part<'a>>> {

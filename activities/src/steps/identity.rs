@@ -42,11 +42,7 @@ pub(super) async fn check_owner(job: &Job, db: &mut Db, archive: &Archive) -> Re
             );
             Err(needs_approval(job, &cause).into())
         }
-        None => Err(needs_approval(
-            job,
-            &format!("{location} no longer holds the archive; check that the store is in place"),
-        )
-        .into()),
+        None => Err(needs_approval(job, &archive.why_gone()).into()),
     }
 }
 
@@ -57,10 +53,10 @@ impl Site<'_> {
         needs_approval(self.job, cause)
     }
 
-    /// The highest segment number in the store.
-    pub(super) async fn newest_sealed(&self) -> Result<u64> {
-        let archived = self.archive.live_manifests().await?.into_iter().map(|name| name.segment);
-        let restored = self.archive.sealed_by_restores().await?.into_keys();
+    /// The highest segment number in a store with these live manifests.
+    pub(super) async fn newest_sealed(&self, live: &[ManifestName]) -> Result<u64> {
+        let restored = self.archive.restores_among(live).await?.into_keys();
+        let archived = live.iter().map(|name| name.segment.clone());
         Ok(archived.chain(restored).filter_map(|segment| sequence_of(&segment)).max().unwrap_or(0))
     }
 
@@ -100,7 +96,8 @@ pub async fn adopt_source(job: &Job) -> Result<SourceIdentity> {
     }
     let mut site = Site::open(job).await?;
     let ours = identity(&mut site.db).await?;
-    let (staged, newest) = (site.archive.staged_segments().await?, site.newest_sealed().await?);
+    let staged = site.archive.staged_segments().await?;
+    let newest = site.newest_sealed(&site.archive.live_manifests().await?).await?;
     site.ledger.create_if_missing(&mut site.db).await?;
     let heads = site.ledger.heads(&mut site.db).await?;
     for head in &heads {

@@ -5,15 +5,15 @@ use drumlin_proto::Manifest;
 use jiff::Timestamp;
 
 use super::Site;
+use super::plan::Plan;
 use crate::fault::is_damage;
-use crate::sql::Transaction;
-use crate::tree::{Findings, Forest, Names};
+use crate::tree::Names;
 
 impl Site<'_> {
-    /// If none is sealed yet, one that the next run will seal.
-    async fn newest_manifest(&self) -> Result<Option<Manifest>> {
-        if let Some(name) = self.archive.live_manifests().await?.pop() {
-            return self.archive.intact_manifest(&name).await;
+    /// Shows what the archive holds: the last that was sealed, or else one that the next run will seal.
+    async fn sample_manifest(&self, plan: &Plan) -> Result<Option<Manifest>> {
+        if let Some(name) = &plan.last_sealed {
+            return self.archive.intact_manifest(name).await;
         }
         let mut staged = self.archive.staged_segments().await?.into_iter();
         let Some((segment, _)) = staged.find(|(_, is_deleting)| *is_deleting) else { return Ok(None) };
@@ -23,19 +23,19 @@ impl Site<'_> {
         }
     }
 
-    pub(super) async fn check_keeping(&mut self, as_of: Timestamp, findings: &mut Findings) -> Result<()> {
+    /// Follows `add_trees`.
+    pub(super) async fn check_keeping(&self, as_of: Timestamp, plan: &mut Plan) -> Result<()> {
         let (job, options) = (self.job, &self.job.archiving);
-        if self.archive.shelf.is_some() || !options.lookup.is_empty() {
-            self.db.begin(Transaction::Snapshot).await?;
-            let trees = Forest::resolve(&mut self.db, job).await?.trees(&mut self.db).await?;
-            self.db.commit().await?;
-            for tree in trees.into_iter().map(|surveyed| surveyed.tree) {
-                options.lookup.iter().try_for_each(|name| Names::column(tree.root(), name).map(drop))?;
-                if let Some(shelf) = &self.archive.shelf {
-                    let manifest =
-                        Manifest { tree: Some(tree), collection: job.collection()?, ..Manifest::default() };
-                    findings.refusals.extend(shelf.refusals(&manifest).await?);
-                }
+        let (sample, findings) = (self.sample_manifest(plan).await?, &mut plan.findings);
+        for tree in &plan.trees {
+            options.lookup.iter().try_for_each(|name| Names::column(tree.root(), name).map(drop))?;
+            if let Some(shelf) = &self.archive.shelf {
+                let manifest = Manifest {
+                    tree: Some(tree.clone()),
+                    collection: job.collection()?,
+                    ..Manifest::default()
+                };
+                findings.refusals.extend(shelf.refusals(&manifest).await?);
             }
         }
         if !options.exclude.is_empty() {
@@ -49,7 +49,7 @@ impl Site<'_> {
             findings.warnings.push("the rows are copied, and none is deleted".to_owned());
         }
         // Nothing tells a row that was copied from one that was not, so a second run would keep it twice.
-        if let Some(Manifest { copied_as_of, .. }) = self.newest_manifest().await?
+        if let Some(Manifest { copied_as_of, .. }) = sample
             && copied_as_of != job.copied_as_of(as_of)
         {
             let what =
@@ -62,8 +62,9 @@ impl Site<'_> {
         Ok(())
     }
 
-    pub(super) async fn check_restoring(&self, findings: &mut Findings) -> Result<()> {
-        let Some(Manifest { copied_as_of, tree: Some(tree), .. }) = self.newest_manifest().await? else {
+    pub(super) async fn check_restoring(&self, plan: &mut Plan) -> Result<()> {
+        let (sample, findings) = (self.sample_manifest(plan).await?, &mut plan.findings);
+        let Some(Manifest { copied_as_of, tree: Some(tree), .. }) = sample else {
             return Ok(());
         };
         if !copied_as_of.is_empty() && tree.root().record_key().is_empty() {

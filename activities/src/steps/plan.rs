@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use drumlin_proto::{FaultKind, Scope, Stretch, Whole};
+use drumlin_proto::{Scope, Stretch, Tree, Whole};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::Site;
 use super::choice::Choice;
 use super::identity::check_owner;
-use crate::classify;
+use crate::format::ManifestName;
 use crate::job::Job;
 use crate::ledger::Ledger;
 use crate::sql::{Db, Purpose, Transaction};
@@ -53,6 +53,11 @@ pub struct Plan {
     pub(crate) wholes: Vec<Whole>,
     #[serde(skip)]
     pub(crate) has_leftovers: bool,
+    #[serde(skip)]
+    pub(crate) trees: Vec<Tree>,
+    /// The last of the archive's live manifests.
+    #[serde(skip)]
+    pub(crate) last_sealed: Option<ManifestName>,
 }
 
 #[derive(Default, Serialize)]
@@ -128,7 +133,7 @@ impl Site<'_> {
     pub(super) async fn plan_archive(&mut self, as_of: Timestamp) -> Result<Plan> {
         let mut plan = self.plan_ends().await?;
         plan.add_trees(&mut self.db, self.job, as_of).await?;
-        self.check_keeping(as_of, &mut plan.findings).await?;
+        self.check_keeping(as_of, &mut plan).await?;
         plan.add_wholes(&mut self.db, &self.ledger, self.job).await?;
         Ok(plan)
     }
@@ -136,7 +141,7 @@ impl Site<'_> {
     pub(super) async fn plan_restore(&mut self, scope: &Scope) -> Result<Plan> {
         let mut plan = self.plan_ends().await?;
         let archived = Choice::new(self.job, scope)?.estimate(&self.archive).await?;
-        self.check_restoring(&mut plan.findings).await?;
+        self.check_restoring(&mut plan).await?;
         let db = &mut self.db;
         db.begin(Transaction::Snapshot).await?;
         let mut names = Names::load(db).await?;
@@ -165,21 +170,19 @@ impl Site<'_> {
         let can_read_ledger = has_ledger && plan.findings.refusals.is_empty();
 
         let store = format!("connection `{}`", self.job.to()?.name);
-        if self.archive.source().await.context(store)?.is_some() {
+        let has_owner = self.archive.source().await.context(store)?.is_some();
+        let live = self.archive.live_manifests().await?;
+        plan.last_sealed = live.last().cloned();
+        if has_owner {
             let belongs = async {
                 check_owner(self.job, &mut self.db, &self.archive).await?;
-                match self.newest_sealed().await? {
+                match self.newest_sealed(&live).await? {
                     newest if can_read_ledger => self.check_ledger(newest).await.map(drop),
                     1.. if !has_ledger => Err(self.store_is_ahead().into()),
                     _ => Ok(()),
                 }
             };
-            match belongs.await {
-                Err(error) if classify(&error).kind() == FaultKind::Unsafe => {
-                    plan.findings.refusals.push(error.to_string())
-                }
-                result => result?,
-            }
+            plan.findings.refuse_if_unsafe(belongs.await)?;
         } else {
             self.job.ensure_archive_is_of_its_kind().await?;
         }

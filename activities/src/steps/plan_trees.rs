@@ -37,6 +37,7 @@ impl Plan {
         db.commit().await?;
         last.map_or(Ok(()), |forest| forest.ensure_reached(&trees))?;
         holders_first(&mut self.stretches, &trees);
+        self.trees = trees;
         self.findings
             .warnings
             .extend(ailment(db, job).await?.map(|reason| format!("for now it would wait: {reason}")));

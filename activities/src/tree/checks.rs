@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Forest, Surveyed};
+use crate::classify;
 use crate::format::{EXACT_COLUMN, FAMILY_COLUMN};
 use crate::job::Job;
 use crate::sql::{Db, Purpose};
@@ -21,6 +22,17 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// Notes a check that has failed as unsafe. Any other error is passed on.
+    pub(crate) fn refuse_if_unsafe(&mut self, checked: Result<()>) -> Result<()> {
+        match checked {
+            Err(error) if classify(&error).kind() == FaultKind::Unsafe => {
+                self.refusals.push(error.to_string())
+            }
+            checked => checked?,
+        }
+        Ok(())
+    }
+
     pub fn ensure_safe(&self) -> Result<()> {
         match &self.refusals[..] {
             [] => Ok(()),

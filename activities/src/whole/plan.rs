@@ -1,13 +1,12 @@
 //! The part of a plan that says what leaves whole, and what stands in the way of that.
 
 use anyhow::Result;
-use drumlin_proto::{Engine, FaultKind, Shedding, Tree, Whole};
+use drumlin_proto::{Engine, Shedding, Tree, Whole};
 use itertools::Itertools;
 
 use super::aside::{ensure_job_fits, ensure_still_meant};
 use super::partition::{Judge, Verdict, by_rows};
 use super::{Strategy, swap};
-use crate::classify;
 use crate::job::Job;
 use crate::ledger::Ledger;
 use crate::sql::{Db, Facts, Transaction, names};
@@ -74,17 +73,10 @@ impl Plan {
         }
         for aside in ledger.asides(db).await? {
             self.has_leftovers = true;
-            match ensure_still_meant(db, job, &aside).await {
-                Err(error) if classify(&error).kind() == FaultKind::Unsafe => {
-                    self.findings.refusals.push(error.to_string())
-                }
-                meant => meant?,
-            }
+            self.findings.refuse_if_unsafe(ensure_still_meant(db, job, &aside).await)?;
             if aside.is_for_archive {
                 let table = Names::load(db).await?.table(db, &job.table, None).await?;
-                self.findings
-                    .refusals
-                    .extend(ensure_job_fits(job, &table, &aside).err().map(|error| error.to_string()));
+                self.findings.refuse_if_unsafe(ensure_job_fits(job, &table, &aside))?;
             }
         }
         db.commit().await

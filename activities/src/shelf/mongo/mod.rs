@@ -285,19 +285,22 @@ impl Shelf for Mongo {
         manifest.tree.iter().flat_map(|tree| &tree.tables).map(|_| manifest.collection.clone()).collect()
     }
 
-    /// A segment at a time, so that no request reads the whole collection.
-    async fn count(&self, place: &str) -> Result<Counts> {
-        let (collection, mut counts) = (self.database.collection::<Document>(place), Counts::new());
-        for segment in self.call(collection.distinct(SEGMENT, doc! {})).await? {
-            let Some(segment) = segment.as_str() else { continue };
-            let sum = [
-                doc! { "$match": { SEGMENT: segment, JOB: &self.job } },
-                doc! { "$group": { "_id": null, "rows": { "$sum": format!("${ROWS}") } } },
-            ];
-            let sum = self.call(async { collection.aggregate(sum).await?.try_next().await }).await?;
-            let rows = sum.and_then(|sum| value::whole(sum.get("rows")?));
-            counts.extend(rows.map(|rows| (segment.to_owned(), rows as u64)));
-        }
-        Ok(counts)
+    async fn segments(&self, place: &str) -> Result<Vec<String>> {
+        let segments =
+            self.call(self.database.collection::<Document>(place).distinct(SEGMENT, doc! {})).await?;
+        Ok(segments.iter().filter_map(|segment| segment.as_str().map(str::to_owned)).collect())
+    }
+
+    async fn count(&self, place: &str, segment: &str) -> Result<Counts> {
+        let collection = self.database.collection::<Document>(place);
+        let sums = [
+            doc! { "$match": { SEGMENT: segment } },
+            doc! { "$group": { "_id": format!("${JOB}"), "rows": { "$sum": format!("${ROWS}") } } },
+        ];
+        let sums: Vec<_> = self.call(async { collection.aggregate(sums).await?.try_collect().await }).await?;
+        let count = |sum: &Document| {
+            Some((sum.get_str("_id").ok()?.to_owned(), value::whole(sum.get("rows")?)? as u64))
+        };
+        Ok(sums.iter().filter_map(count).collect())
     }
 }

@@ -14,7 +14,7 @@ use mongodb::bson::spec::BinarySubtype;
 use mongodb::bson::{Binary, Document, doc};
 
 use super::Mongo;
-use crate::shelf::{OBJECTS, PART_BYTES, parts_with};
+use crate::shelf::{OBJECTS, PART_BYTES, cut_to, parts_with};
 use crate::store::Backend;
 
 const PARTS_A_REQUEST: u64 = 32;
@@ -101,10 +101,9 @@ impl Backend for Mongo {
 
     async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>> {
         let Some(head) = self.head(key).await? else { return Ok(None) };
-        let ((parts, skipped), mut bytes) = (parts_with(&range), Vec::new());
+        let (parts, mut bytes) = (parts_with(&range), Vec::new());
         let is_whole = self.read_parts(key, &head, parts, &mut bytes).await?;
-        Ok(is_whole
-            .then(|| bytes.into_iter().skip(skipped).take((range.end - range.start) as usize).collect()))
+        Ok(is_whole.then(|| cut_to(&range, bytes)))
     }
 
     /// In staging, an unfinished upload is listed too, so that it is cleared away.

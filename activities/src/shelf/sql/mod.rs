@@ -232,28 +232,40 @@ impl Shelf for SqlTables {
         manifest.tree.iter().flat_map(|tree| &tree.tables).map(|table| archive_name(&table.label)).collect()
     }
 
-    /// A segment at a time, so that no statement reads the whole table.
-    async fn count(&self, place: &str) -> Result<Counts> {
-        let (session, mut counts) = (&mut *self.session.lock().await, Counts::new());
-        let (table, job, mut segment) =
-            (self.dialect.qualified(&self.name(place)), self.dialect.text(&self.job), String::new());
+    /// One at a time, so that no statement reads the whole table.
+    async fn segments(&self, place: &str) -> Result<Vec<String>> {
+        let (session, mut segments) = (&mut *self.session.lock().await, Vec::<String>::new());
+        let table = self.dialect.qualified(&self.name(place));
         loop {
             session.db.begin(Transaction::Snapshot).await?;
-            if session.table(self.name(place)).await?.is_some() {
-                let next = format!(
-                    "SELECT min({SEGMENT}) FROM {table} WHERE {SEGMENT} > {}",
-                    self.dialect.text(&segment)
-                );
-                segment = session.db.text(&next).await?;
+            let last = self.dialect.text(segments.last().map_or("", String::as_str));
+            let next = match session.table(self.name(place)).await? {
+                Some(_) => {
+                    session
+                        .db
+                        .text(&format!("SELECT min({SEGMENT}) FROM {table} WHERE {SEGMENT} > {last}"))
+                        .await?
+                }
+                None => String::new(),
+            };
+            if next.is_empty() {
+                return session.db.commit().await.map(|()| segments);
             }
-            if segment.is_empty() {
-                return session.db.commit().await.map(|()| counts);
-            }
-            let rows = format!(
-                "SELECT count(*) FROM {table} WHERE {SEGMENT} = {} AND {JOB} = {job}",
-                self.dialect.text(&segment)
-            );
-            drumlin_proto::add_counts(&mut counts, [(segment.clone(), session.db.number(&rows).await?)]);
+            segments.push(next);
         }
+    }
+
+    async fn count(&self, place: &str, segment: &str) -> Result<Counts> {
+        let (session, mut counts) = (&mut *self.session.lock().await, Counts::new());
+        session.db.begin(Transaction::Snapshot).await?;
+        if session.table(self.name(place)).await?.is_some() {
+            let (table, segment) = (self.dialect.qualified(&self.name(place)), self.dialect.text(segment));
+            let sql =
+                format!("SELECT {JOB}, count(*) FROM {table} WHERE {SEGMENT} = {segment} GROUP BY {JOB}");
+            for [owner, rows] in session.db.list(&sql).await? {
+                counts.insert(owner, rows.parse()?);
+            }
+        }
+        session.db.commit().await.map(|()| counts)
     }
 }

@@ -13,7 +13,7 @@ use drumlin_proto::Table;
 use super::{Session, SqlTables, push_value};
 use crate::fault::{DUPLICATE, Setback, setback};
 use crate::rows::Rows;
-use crate::shelf::{OBJECTS, PART_BYTES, parts_with};
+use crate::shelf::{OBJECTS, PART_BYTES, cut_to, parts_with};
 use crate::sql::{Budget, Db, Insert, Lock, Transaction};
 use crate::store::Backend;
 use crate::value::{Typed, to_typed};
@@ -137,11 +137,10 @@ impl Backend for SqlTables {
     async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>> {
         let session = &mut *self.session.lock().await;
         let Some(table) = self.begin(session, Transaction::Snapshot).await? else { return Ok(None) };
-        let ((parts, skipped), mut bytes) = (parts_with(&range), Vec::new());
+        let (parts, mut bytes) = (parts_with(&range), Vec::new());
         let read = self.read_parts(&mut session.db, &table, key, parts, &mut bytes).await?;
         session.db.commit().await?;
-        Ok((read > 0)
-            .then(|| bytes.into_iter().skip(skipped).take((range.end - range.start) as usize).collect()))
+        Ok((read > 0).then(|| cut_to(&range, bytes)))
     }
 
     async fn list(&self, folder: &str, after: &str) -> Result<BTreeMap<String, u64>> {

@@ -1,90 +1,34 @@
-//! Checks a whole archive against its manifests. Needs no Temporal, and the source only if the store is empty.
+//! Checks what one database has archived.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use drumlin_proto::{Counts, DataFile, FaultKind, Manifest, add_counts};
+use anyhow::Result;
+use drumlin_proto::{DataFile, FaultKind, Manifest, add_counts};
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use serde::Serialize;
 
-use super::open_source;
+use super::shelved::{Inventory, Shelved};
+use super::{Audit, Published};
 use crate::format::packing::places_of;
-use crate::format::{Archive, FILES_AT_ONCE, ManifestName, Stored, check_rows, escaped, shard_of};
+use crate::format::{Archive, FILES_AT_ONCE, Stored, check_rows};
 use crate::job::Job;
+use crate::steps::open_source;
 use crate::{classify, index};
 
 const MANIFESTS_AT_ONCE: usize = 16;
-const SHARDS_AT_ONCE: usize = 4;
 
-#[derive(Default, Serialize)]
-pub struct Audit {
-    pub store: String,
-    /// Every byte was read, and not only each file's size or each table's count.
-    pub full: bool,
-    pub files: u64,
-    pub rows: u64,
-    pub bytes: u64,
-    pub tables: Counts,
-    /// Segments that a run has yet to settle. Their rows are not counted.
-    pub unsettled: u64,
-    /// Files that wait for their bundle, where no query engine finds them.
-    pub unpublished: u64,
-    /// Rows that are gone from archive tables which a second job takes rows from.
-    pub moved_on: u64,
-    pub problems: Vec<String>,
-}
-
-pub async fn audit(job: &Job, full: bool) -> Result<Audit> {
-    // Listed first, since a file is published only after its manifest is sealed.
-    let (store, published) = match job.is_fleet() && job.archives_in_place() {
-        true => ("each shard".to_owned(), BTreeMap::new()),
-        false => {
-            let archive = job.archive().await?;
-            (
-                archive.store.location(),
-                archive.published().await.context(format!("connection `{}`", job.to()?.name))?,
-            )
-        }
-    };
-    if job.fleet().is_none() {
-        return audit_shard(job, published, full).await;
-    }
-    let mut published = published.into_iter().into_group_map_by(|(path, _)| shard_of(path).to_owned());
-    let shards = if job.is_fleet() { job.archived_shards().await? } else { [job.shard()].into() };
-    let audit_of = |shard: String| {
-        let own = published.remove(&escaped(&shard)).into_iter().flatten().collect();
-        async move { audit_shard(&job.on_past_shard(&shard), own, full).await }
-    };
-    let audits: Vec<_> = stream::iter(shards).map(audit_of).buffered(SHARDS_AT_ONCE).try_collect().await?;
-    let strays = published.into_values().flatten().filter(|_| job.is_fleet());
-    let problems = strays.map(|(path, _)| format!("{store}/{path} is in no manifest")).sorted().collect();
-    Ok(audits.into_iter().fold(Audit { store, full, problems, ..Audit::default() }, Audit::and))
-}
-
-impl Audit {
-    fn and(mut self, other: Self) -> Self {
-        add_counts(&mut self.tables, other.tables);
-        self.problems.extend(other.problems);
-        Self {
-            files: self.files + other.files,
-            rows: self.rows + other.rows,
-            bytes: self.bytes + other.bytes,
-            unsettled: self.unsettled + other.unsettled,
-            unpublished: self.unpublished + other.unpublished,
-            moved_on: self.moved_on + other.moved_on,
-            ..self
-        }
-    }
-}
-
-async fn audit_shard(job: &Job, published: BTreeMap<String, u64>, full: bool) -> Result<Audit> {
-    let archive = &job.archive().await?;
+pub(super) async fn audit_shard(
+    job: &Job,
+    archive: &Archive,
+    published: Published,
+    inventory: &Inventory,
+    full: bool,
+) -> Result<Audit> {
     let mut unsettled = archive.staged_segments().await?;
     let audit = Audit { store: archive.store.location(), full, ..Audit::default() };
-    let mut auditor =
-        Auditor { job, archive, audit, published, members: BTreeMap::new(), shelved: BTreeMap::new() };
+    let shelved = Shelved::new(job, archive, inventory);
+    let mut auditor = Auditor { archive, audit, published, members: BTreeMap::new(), shelved };
     auditor.open_bundles().await?;
     // Not read ahead: a request that nobody polls could keep a database's one connection.
     for names in archive.live_manifests().await?.chunks(MANIFESTS_AT_ONCE) {
@@ -112,17 +56,7 @@ async fn audit_shard(job: &Job, published: BTreeMap<String, u64>, full: bool) ->
         let bundles = bundles.iter().map(|path| format!("{}/{path}", audit.store)).join(", ");
         audit.problems.push(format!("segment {segment} is in no manifest, and has rows in {bundles}"));
     }
-    for (place, counts) in shelved {
-        for (segment, rows) in counts {
-            // Unless it has been sealed since the listing.
-            if archive.intact_manifest(&ManifestName::sealed_by(&segment, "")).await?.is_none() {
-                let address = &archive.store.address;
-                audit.problems.push(format!(
-                    "{address}: {place} has {rows} rows of segment {segment}, which is in no manifest"
-                ));
-            }
-        }
-    }
+    audit.problems.extend(shelved.strays().await?);
     if let Err(gone) = archive.ensure_in_place().await
         && (audit.rows > 0 || has_run(job).await?)
     {
@@ -142,15 +76,13 @@ async fn has_run(job: &Job) -> Result<bool> {
 }
 
 struct Auditor<'a> {
-    job: &'a Job,
     archive: &'a Archive,
     audit: Audit,
-    /// The files that no manifest has named yet, with their sizes.
-    published: BTreeMap<String, u64>,
+    /// The files that no manifest has named yet.
+    published: Published,
     /// For each segment that no manifest has been found for yet, the bundles that hold its files.
     members: BTreeMap<String, Vec<String>>,
-    /// The same for rows on a shelf: by table or collection, and by segment.
-    shelved: BTreeMap<String, Counts>,
+    shelved: Shelved<'a>,
 }
 
 impl Auditor<'_> {
@@ -184,7 +116,7 @@ impl Auditor<'_> {
         let (tables, mut to_read) = (&stored.tree().tables, files.clone());
         if stored.is_shelved() {
             // One that is being published is read back by its own run.
-            let is_whole = self.count_shelved(stored, is_settling).await?;
+            let is_whole = self.shelved.count(stored, is_settling, &mut self.audit).await?;
             to_read.retain(|_| self.audit.full && is_whole && !is_settling);
         } else if stored.manifest.is_bundled {
             self.members.remove(&stored.segment);
@@ -216,34 +148,6 @@ impl Auditor<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Whether each table or collection has as many rows of the segment as its manifest says.
-    async fn count_shelved(&mut self, stored: &Stored<'_>, is_settling: bool) -> Result<bool> {
-        let Some(shelf) = &self.archive.shelf else { return Ok(true) };
-        let (places, segment) = (shelf.places(&stored.manifest), &stored.segment);
-        let mut expected = Counts::from_iter(places.iter().map(|place| (place.clone(), 0)));
-        add_counts(
-            &mut expected,
-            stored.manifest.files.iter().map(|file| (places[file.table as usize].clone(), file.rows)),
-        );
-        let mut is_whole = true;
-        for (place, rows) in expected {
-            if !self.shelved.contains_key(&place) {
-                self.shelved.insert(place.clone(), shelf.count(&place).await?);
-            }
-            let found = self.shelved.get_mut(&place).and_then(|counts| counts.remove(segment)).unwrap_or(0);
-            is_whole &= found == rows;
-            if found < rows && self.job.archiving.is_drained && !is_settling {
-                self.audit.moved_on += rows - found;
-            } else if found != rows && !is_settling {
-                let address = &self.archive.store.address;
-                self.audit.problems.push(format!(
-                    "{address}: {place} has {found} rows of segment {segment}, and not {rows}"
-                ));
-            }
-        }
-        Ok(is_whole)
     }
 }
 
