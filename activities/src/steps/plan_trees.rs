@@ -115,9 +115,7 @@ impl Plan {
             let facts = surveyed.facts(root.name());
             if let Some(reason) = job.policy.under_threshold(facts) {
                 self.skipped.push(reason);
-            } else if to_add
-                .map_or(Ok(true), |age| self.add_age_column(db, facts, age, surveyed.is_heir(root.name())))?
-            {
+            } else if to_add.map_or(Ok(true), |age| self.add_age_column(db, facts, age, surveyed.is_heir))? {
                 let range = target
                     .upper_key(db, facts)
                     .await?

@@ -35,10 +35,9 @@ pub struct AgeColumn {
 }
 
 pub async fn likeliest(db: &mut Db, facts: &Facts) -> Result<Option<AgeColumn>> {
-    let is_indexed = |name: &String| facts.indexes.iter().any(|index| index.columns.first() == Some(name));
     let named = facts.table.columns.iter().filter_map(|column| Some((records(&column.name)?, column)));
-    let ranked =
-        named.sorted_by_key(|(records, column)| (*records, column.nullable, !is_indexed(&column.name)));
+    let ranked = named
+        .sorted_by_key(|(records, column)| (*records, column.nullable, !facts.has_index_on(&column.name)));
     for (records, column) in ranked {
         if let Some(unit) = unit_if_a_time(db, facts, column).await? {
             return Ok(Some(AgeColumn { column: column.name.clone(), unit, records }));

@@ -15,17 +15,14 @@ const MOST_TABLES: usize = 500;
 /// A tree, with what the catalog says of each of its tables.
 pub struct Surveyed {
     pub tree: Tree,
+    /// Its root inherits from a table that has been looked at.
+    pub is_heir: bool,
     facts: HashMap<TableName, Facts>,
 }
 
 impl Surveyed {
     pub fn facts(&self, name: &TableName) -> &Facts {
         &self.facts[name]
-    }
-
-    /// Whether it inherits from a table that has been looked at.
-    pub fn is_heir(&self, name: &TableName) -> bool {
-        self.facts.values().any(|facts| facts.heirs.contains(name))
     }
 
     pub fn set_rows(&mut self, name: &TableName, rows: u64) {
@@ -173,7 +170,10 @@ impl Forest {
             }
         }
         self.excluded.take_out_of(&mut tree, *root == self.roots[0])?;
-        Ok(Surveyed { tree, facts: self.facts.clone() })
+        let is_heir = self.facts.values().any(|facts| facts.heirs.contains(root));
+        let facts =
+            tree.all_tables().map(|table| (table.name().clone(), self.facts[table.name()].clone())).collect();
+        Ok(Surveyed { tree, is_heir, facts })
     }
 
     async fn relations_to(

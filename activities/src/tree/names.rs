@@ -42,17 +42,15 @@ impl Names {
         let schemas = near.map(|near| &near.schema).into_iter().chain([&self.default_schema]);
         let mut candidates: Vec<_> = schemas.map(|schema| TableName::new(schema, written)).collect();
         candidates.extend(written.split_once('.').map(|(schema, name)| TableName::new(schema, name)));
-        let mut known = Vec::new();
-        for candidate in candidates {
-            if self.exists(db, &candidate).await? {
-                return Ok(candidate);
+        for candidate in &candidates {
+            if self.exists(db, candidate).await? {
+                return Ok(candidate.clone());
             }
-            known.extend(
-                self.tables[&candidate.schema]
-                    .iter()
-                    .map(|name| self.label(&TableName::new(&candidate.schema, name))),
-            );
         }
+        let known = candidates.iter().flat_map(|TableName { schema, .. }| {
+            self.tables[schema].iter().map(move |name| TableName::new(schema, name))
+        });
+        let known = known.map(|name| self.label(&name));
         let (source, advice) = (&db.source.name, nearest(written, known));
         Err(FaultKind::Usage
             .because(format!("connection `{source}` has no table `{written}` that its user can see{advice}"))
