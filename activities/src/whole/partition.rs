@@ -16,9 +16,9 @@ use crate::sql::{Db, Departure, Facts, Partition, Partitions, Transaction};
 use crate::tree::Target;
 use crate::{classify, failpoint};
 
-/// A look or a statement may be slow once because the server is busy.
+/// A look or a statement may time out once because the server is busy.
 const LOOKS: usize = 3;
-const SLOW_TRIES: usize = 10;
+const MOST_TRANSIENT_FAILURES: usize = 10;
 /// Keeps the plan quick, where no partition can be judged at a glance.
 const MOST_UNCLEAR: usize = 20;
 
@@ -85,7 +85,7 @@ impl<'a> Judge<'a> {
     async fn judge(&self, db: &mut Db, partition: &Partition) -> Result<Option<Verdict>> {
         for _ in 0..LOOKS {
             match self.look(db, partition).await {
-                Err(error) if is_slow(&error) => {}
+                Err(error) if is_transient(&error) => {}
                 verdict => return verdict.map(Some),
             }
         }
@@ -129,7 +129,8 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn is_slow(error: &anyhow::Error) -> bool {
+/// Such as a statement that has timed out, or a connection that has broken.
+fn is_transient(error: &anyhow::Error) -> bool {
     setback(error).is_none() && classify(error).kind() == FaultKind::Transient
 }
 
@@ -167,7 +168,7 @@ pub(super) async fn take(taker: &mut Taker<'_>, db: &mut Db, name: &TableName) -
         snapshots::wait_out(taker, db).await?;
     }
 
-    let mut slow_tries = 0;
+    let mut transient_failures = 0;
     loop {
         let turn = taker.attempt.turn_to_write(Some(db)).await?;
         taker.resume(db, aside.id).await?;
@@ -181,10 +182,12 @@ pub(super) async fn take(taker: &mut Taker<'_>, db: &mut Db, name: &TableName) -
             Err(error) => error,
         };
         drop(turn);
-        slow_tries += usize::from(is_slow(&error));
+        transient_failures += usize::from(is_transient(&error));
         match setback(&error) {
             Some(Setback::CatalogChanged | Setback::Fenced) => return Err(error),
-            _ if is_locked(&error) || is_slow(&error) && slow_tries < SLOW_TRIES => {
+            _ if is_locked(&error)
+                || is_transient(&error) && transient_failures < MOST_TRANSIENT_FAILURES =>
+            {
                 taker.give_way(db).await?
             }
             _ => return by_rows(&format!("it could not be taken out under a brief lock: {error:#}")),

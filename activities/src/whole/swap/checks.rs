@@ -5,6 +5,7 @@ use drumlin_proto::{Engine, TableName};
 
 use super::twin::{definition, foreign_keys, name_in_twin};
 use crate::sql::{Db, Facts, Purpose, names};
+use crate::tree::{Findings, check_grants};
 
 /// Those that a table's partitions would meet too are not repeated here.
 pub async fn refusals(db: &mut Db, facts: &Facts, filter: &str) -> Result<Vec<String>> {
@@ -18,11 +19,10 @@ pub async fn refusals(db: &mut Db, facts: &Facts, filter: &str) -> Result<Vec<St
     let keys = foreign_keys(db, table.name()).await?;
     let (schema, server) = (TableName::new(&table.name().schema, "*"), TableName::new("*", "*"));
     let needs = [(&schema, Purpose::Replace), (&schema, Purpose::Mirror), (&server, Purpose::Watch)];
-    let mut causes = Vec::new();
-    for (name, purpose) in needs.into_iter().chain(keys.iter().map(|key| (&key.parent, Purpose::Refer))) {
-        let grants = dialect.missing_grants(db, name, purpose).await?;
-        causes.extend(grants.into_iter().map(|grant| format!("the account lacks a grant: {grant}")));
-    }
+    let needs = Vec::from_iter(needs.into_iter().chain(keys.iter().map(|key| (&key.parent, Purpose::Refer))));
+    let mut findings = Findings::default();
+    check_grants(db, &needs, &mut findings).await?;
+    let mut causes = findings.refusals;
     if db.number("SELECT @@log_bin AND NOT @@log_bin_trust_function_creators").await? == 1 {
         let grants = dialect.missing_grants(db, &server, Purpose::LogTriggers).await?;
         let advice =

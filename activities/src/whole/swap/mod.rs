@@ -5,7 +5,9 @@
 
 mod checks;
 mod fill;
+mod proof;
 mod twin;
+mod walk;
 
 use std::time::Instant;
 
@@ -50,7 +52,7 @@ pub(super) async fn take(taker: &mut Taker<'_>, db: &mut Db) -> Result<Taken> {
     let swapped = async {
         twin::ensure_unchanged(db, &aside).await?;
         failpoint::hit("swap.begun").await?;
-        fill::fill_and_prove(taker, db, &aside).await?;
+        walk::fill_and_prove(taker, db, &aside).await?;
         failpoint::hit("swap.proved").await?;
         snapshots::wait_out(taker, db).await?;
         swap(taker, db, &aside).await
