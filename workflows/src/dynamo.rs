@@ -48,15 +48,12 @@ pub(crate) async fn sweep(ctx: &Context) -> Result<bool, Stop> {
 /// A pause waits for the step, which alone knows what it has done.
 async fn step(ctx: &Context, sweep: Sweep) -> Result<Sweep, Stop> {
     let name = word(sweep.phase().as_str_name()).replace('_', " ");
-    let input = ctx.state(|run| {
-        let is_capped = sweep.phase() != Phase::Restore && !run.has_approved(gate::CAP);
-        SweepInput {
-            run: Some(run.input.clone()),
-            tables: run.checkpoint.tables.clone(),
-            max_rows: if is_capped { run.terms.max_rows } else { 0 },
-            may_pass_budget: run.has_approved(gate::BUDGET),
-            sweep: Some(sweep),
-        }
+    let input = ctx.state(|run| SweepInput {
+        run: Some(run.input.clone()),
+        tables: run.checkpoint.tables.clone(),
+        max_rows: if sweep.phase() == Phase::Restore { 0 } else { run.max_rows() },
+        may_pass_budget: run.has_approved(gate::BUDGET),
+        sweep: Some(sweep),
     });
     work_to_the_end(ctx, SweepStep, input, &name).await
 }

@@ -54,7 +54,7 @@ fn input(ctx: &Context, stretch: Option<Stretch>) -> PurgeInput {
         run: Some(run.input.clone()),
         stretch,
         tables: run.checkpoint.tables.clone(),
-        max_rows: if run.has_approved(gate::CAP) { 0 } else { run.terms.max_rows },
+        max_rows: run.max_rows(),
         rows_so_far: run.progress.rows(),
     })
 }

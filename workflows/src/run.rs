@@ -188,6 +188,11 @@ impl RunWorkflow {
         self.checkpoint.approved.iter().any(|approved| approved == gate)
     }
 
+    /// 0 if the job has no cap, or a person has lifted it.
+    pub(crate) fn max_rows(&self) -> u64 {
+        if self.has_approved(gate::CAP) { 0 } else { self.terms.max_rows }
+    }
+
     fn open(&mut self, name: &str) -> bool {
         let Some(gate) = self.checkpoint.gate.take_if(|gate| gate.name == name) else { return false };
         match name {

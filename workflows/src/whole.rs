@@ -7,14 +7,26 @@ use crate::context::{Context, RunContext};
 use crate::gate;
 use crate::steps::{ClearStep, CopyStep, Stop, TakeStep, work};
 
+/// What follows once no table is out of service.
+#[derive(Clone, Copy, PartialEq)]
+enum Then {
+    TakeAnother,
+    GoByRows,
+    End,
+}
+
 /// Returns whether all of it is done.
 pub(crate) async fn shed(ctx: &Context) -> Result<bool, Stop> {
     while ctx.state(|run| run.checkpoint.is_shedding) {
         if ctx.should_yield() {
             return Ok(false);
         }
-        let has_more = ctx.state(|run| !run.checkpoint.wholes.is_empty());
-        if clear(ctx, has_more, !has_more).await? && has_more {
+        let then = if ctx.state(|run| run.checkpoint.wholes.is_empty()) {
+            Then::GoByRows
+        } else {
+            Then::TakeAnother
+        };
+        if clear(ctx, then).await? && then == Then::TakeAnother {
             take(ctx).await?;
         }
     }
@@ -24,7 +36,7 @@ pub(crate) async fn shed(ctx: &Context) -> Result<bool, Stop> {
 /// For a run that is cancelled: takes nothing more, and leaves no table out of service.
 pub(crate) async fn finish(ctx: &Context) -> Result<(), Stop> {
     while ctx.state(|run| run.checkpoint.is_shedding) && !ctx.should_yield() {
-        clear(ctx, false, false).await?;
+        clear(ctx, Then::End).await?;
     }
     Ok(())
 }
@@ -37,7 +49,7 @@ async fn take(ctx: &Context) -> Result<(), Stop> {
         run: Some(run.input.clone()),
         whole: Some(whole),
         tables: run.checkpoint.tables.clone(),
-        max_rows: if run.has_approved(gate::CAP) { 0 } else { run.terms.max_rows },
+        max_rows: run.max_rows(),
         rows_so_far: run.progress.rows(),
     });
     let taken = work(ctx, TakeStep, input, &name).await?;
@@ -55,7 +67,8 @@ async fn take(ctx: &Context) -> Result<(), Stop> {
 }
 
 /// Returns whether no table is out of service.
-async fn clear(ctx: &Context, has_more: bool, plans_rest: bool) -> Result<bool, Stop> {
+async fn clear(ctx: &Context, then: Then) -> Result<bool, Stop> {
+    let (has_more, plans_rest) = (then == Then::TakeAnother, then == Then::GoByRows);
     let input = ClearInput { run: Some(ctx.state(|run| run.input.clone())), has_more, plans_rest };
     let cleared = work(ctx, ClearStep, input, "tables out of service").await?;
     ctx.record(None, cleared.tally.unwrap_or_default());
