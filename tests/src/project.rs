@@ -101,7 +101,13 @@ impl Project {
     pub fn temporal_with<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Result<String> {
         let own_settings =
             ["--disable-config-env", "--disable-config-file", "--address", self.temporal_address()?];
-        run_tool(Command::new("temporal").args(arguments).args(own_settings))
+        let mut command = Command::new("temporal");
+        command.args(arguments).args(own_settings);
+        // Under load, the server turns a request away while another has the workflow's lock.
+        wait_for("a workflow that is busy", || match run_tool(&mut command) {
+            Err(error) if error.to_string().contains("Workflow is busy") => Ok(None),
+            printed => printed.map(Some),
+        })
     }
 
     fn temporal_address(&self) -> Result<&str> {
