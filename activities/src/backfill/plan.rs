@@ -1,21 +1,18 @@
 //! What a backfill would do, and what stands in its way. Changes nothing, and calls no API unless asked for a sample.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
-
 use anyhow::{Context, Result};
-use drumlin_proto::{Engine, KeyRange, Walk};
+use drumlin_proto::{Engine, Walk};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Fill;
-use super::fetch::Questioner;
 use super::filling::Filling;
+use super::questioner::Questioner;
+use super::sample::Sampled;
 use super::set::assignments;
-use crate::api::{CallError, Throttle};
 use crate::job::Job;
-use crate::sql::{Budget, Db, Purpose, Transaction, names};
+use crate::sql::{Db, Purpose, Transaction, names};
 use crate::steps::conditions::{check_age_unit, check_filter};
 use crate::steps::plan::check_source;
 use crate::tree::{Findings, check_grants};
@@ -42,13 +39,6 @@ pub struct BackfillPlan {
     #[serde(flatten)]
     pub findings: Findings,
     pub sample: Vec<Sampled>,
-}
-
-#[derive(Serialize)]
-pub struct Sampled {
-    pub key: Vec<String>,
-    pub values: BTreeMap<String, String>,
-    pub reject: Option<String>,
 }
 
 /// `afresh` plans a run that ignores what an earlier one left unfinished.
@@ -167,7 +157,7 @@ impl Filling<'_> {
     }
 
     /// The table as it will be once its columns have been added, under its alias.
-    fn table_to_be(&self) -> String {
+    pub(super) fn table_to_be(&self) -> String {
         let (dialect, alias) = (self.target.dialect, &self.target.selection.alias);
         let added = self
             .missing_columns()
@@ -226,71 +216,5 @@ impl Filling<'_> {
             }
         }
         Ok(())
-    }
-
-    async fn sample(&self, db: &mut Db, rows: u64) -> Result<Vec<Sampled>> {
-        let target = &self.target;
-        let order = target.order_by(if self.backfill.newest_first { " DESC" } else { "" });
-        let clause =
-            format!("FROM {} WHERE {} {order} LIMIT {rows}", self.table_to_be(), target.selection.matches);
-        let sampled = |place: KeyRange, verdict: Result<Vec<String>, String>| Sampled {
-            key: place.through.unwrap_or_default().values,
-            values: self
-                .backfill
-                .targets()
-                .into_iter()
-                .cloned()
-                .zip(verdict.clone().unwrap_or_default())
-                .collect(),
-            reject: verdict.err(),
-        };
-        db.begin(Transaction::Snapshot).await?;
-        if let Fill::Set(expressions) = &self.backfill.fill {
-            let keys = db
-                .read(
-                    &format!(
-                        "SELECT {} {clause}",
-                        target.dialect.select_list(&target.selection.alias, target.walk_key())
-                    ),
-                    target.walk_key(),
-                    &mut { Budget::UNLIMITED },
-                )
-                .await?;
-            let values = db
-                .records(&format!(
-                    "SELECT {} {clause}",
-                    assignments(expressions).into_iter().map(|(_, sql)| sql).join(", ")
-                ))
-                .await?;
-            let places =
-                keys.iter().map(|key| KeyRange { after: None, through: Some(target.spell_key(key.cells())) });
-            return Ok(places.zip(values).map(|(place, values)| sampled(place, Ok(values))).collect());
-        }
-        let questioner = Questioner::new(self)?;
-        let asked = questioner.read(db, &clause, None, &mut { Budget::UNLIMITED }).await?;
-        db.commit().await?;
-        let (mut throttle, mut sample) =
-            (Throttle::new(questioner.fetch.api.rate, Some(Default::default())), Vec::new());
-        for row in asked {
-            let verdict = match questioner.caller.objection(&row.question) {
-                Some(objection) => Err(objection),
-                None => {
-                    tokio::time::sleep_until(throttle.next_call(0).unwrap_or_else(Instant::now).into()).await;
-                    throttle.called(Instant::now());
-                    match questioner.caller.call(&[row.question]).await {
-                        Ok(mut verdicts) => verdicts.swap_remove(0),
-                        Err(CallError::Rejected(reason) | CallError::Failed(reason, _)) => Err(reason),
-                        Err(CallError::TooFast(_)) => {
-                            return Err(questioner
-                                .caller
-                                .denied("the API asks for fewer calls; try again later"));
-                        }
-                        Err(CallError::Denied(cause)) => return Err(questioner.caller.denied(&cause)),
-                    }
-                }
-            };
-            sample.push(sampled(row.place, verdict));
-        }
-        Ok(sample)
     }
 }

@@ -8,8 +8,8 @@ use drumlin_proto::{Answer, Filled, Key, Reject, Written};
 use itertools::Itertools;
 
 use super::Fill;
-use super::fetch::Questioner;
 use super::filling::Filling;
+use super::questioner::Questioner;
 use super::set::{LONGEST_STEP, set};
 use crate::failpoint;
 use crate::fault::{Setback, setback};

@@ -12,8 +12,13 @@ use crate::tree::Names;
 impl Site<'_> {
     /// Shows what the archive holds: the last that was sealed, or else one that the next run will seal.
     async fn sample_manifest(&self, plan: &Plan) -> Result<Option<Manifest>> {
-        if let Some(name) = &plan.last_sealed {
-            return self.archive.intact_manifest(name).await;
+        let last = match plan.last_sealed.clone() {
+            // One may have left staging since the plan began.
+            None => self.archive.live_manifests().await?.pop(),
+            last => last,
+        };
+        if let Some(name) = last {
+            return self.archive.intact_manifest(&name).await;
         }
         let mut staged = self.archive.staged_segments().await?.into_iter();
         let Some((segment, _)) = staged.find(|(_, is_deleting)| *is_deleting) else { return Ok(None) };
