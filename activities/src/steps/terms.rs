@@ -6,7 +6,7 @@ use drumlin_workflows::region_queue;
 use jiff::Timestamp;
 
 use super::Attempt;
-use crate::job::differences;
+use crate::definition::differences;
 
 pub fn terms(attempt: &Attempt<'_>) -> Result<Terms> {
     let (job, policy) = (attempt.job, &attempt.job.policy);
