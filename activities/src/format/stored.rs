@@ -11,9 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::archive::staged_key;
 use super::packing::{Members, SharedPacking, batch_of, loose_key, places_of};
-use super::{
-    Archive, FamilyRows, FileSet, ManifestName, Month, Part, Place, RemoteFile, Written, batch, file_name,
-};
+use super::{Archive, FamilyRows, FileSet, ManifestName, Month, Part, Place, RemoteFile, Written, batch};
 use crate::fault::is_damage;
 use crate::pacer::weight;
 use crate::rows::Row;
