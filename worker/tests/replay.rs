@@ -23,7 +23,12 @@ async fn replay(history: History) -> Result<()> {
 
 #[tokio::test]
 async fn recorded_histories_replay() -> Result<()> {
-    let files = fs::read_dir(HISTORIES)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    let mut files = Vec::new();
+    for version in fs::read_dir(HISTORIES)? {
+        for file in fs::read_dir(version?.path())? {
+            files.push(file?.path());
+        }
+    }
 
     assert!(!files.is_empty());
     for file in files {
@@ -34,7 +39,7 @@ async fn recorded_histories_replay() -> Result<()> {
 
 #[tokio::test]
 async fn a_history_with_other_steps_does_not() -> Result<()> {
-    let mut history = read("cancelled.1.pb")?;
+    let mut history = read("0.1.0/cancelled.1.pb")?;
     for event in &mut history.events {
         if let Some(Attributes::ActivityTaskScheduledEventAttributes(step)) = &mut event.attributes {
             step.activity_type.get_or_insert_default().name = "drumlin.other".into();
