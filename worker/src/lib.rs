@@ -7,6 +7,8 @@ mod cli;
 mod commands;
 mod interrupt;
 mod job_file;
+#[cfg(test)]
+mod manual;
 mod plugin;
 mod records;
 mod show;

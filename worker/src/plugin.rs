@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use drumlin_activities::{Activities, CallError, Deleter, Expired, Function, Inputs};
-use drumlin_workflows::{LaunchWorkflow, RunWorkflow, TurnWorkflow};
 use temporalio_sdk::WorkerOptions;
 
 use crate::job_file::JobFile;
+use crate::temporal::register_workflows;
 
 /// Steps time out after 8 s without a heartbeat, and learn of a pause from one.
 const LONGEST_HEARTBEAT_DELAY: Duration = Duration::from_secs(2);
@@ -62,11 +62,7 @@ impl Drumlin {
         let activities = Activities::new(JobFile::read(job_file.as_ref(), self)?.jobs);
         worker.max_heartbeat_throttle_interval =
             worker.max_heartbeat_throttle_interval.min(LONGEST_HEARTBEAT_DELAY);
-        worker
-            .register_activities(activities.clone())
-            .register_workflow::<RunWorkflow>()?
-            .register_workflow::<LaunchWorkflow>()?
-            .register_workflow::<TurnWorkflow>()?;
+        register_workflows(worker.register_activities(activities.clone()))?;
         Ok(Registered(activities))
     }
 

@@ -61,6 +61,7 @@ mod outages;
 mod pacing;
 mod partitions;
 mod purge;
+mod readme;
 mod restore;
 mod schedules;
 mod stale_attempts;

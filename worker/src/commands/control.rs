@@ -5,7 +5,7 @@ use drumlin_activities::Job;
 use drumlin_proto::State;
 
 use super::follow::Follower;
-use super::run::ensure_same_job;
+use super::open_run::ensure_unchanged;
 use crate::cli::Exit;
 use crate::show::{Output, Report};
 use crate::temporal::{Signal, Status, Temporal};
@@ -30,7 +30,7 @@ pub async fn go_on(
     let temporal = Temporal::connect().await?;
     let mut follower = Follower::new(job, &temporal).await?;
     let open = follower.open_run().await?;
-    ensure_same_job(job, (open.progress.action(), &open.progress.scope), &open)?;
+    ensure_unchanged(job, &open)?;
     check(&open)?;
     let status = follower.signal(signal).await?;
     let (report, exit) = if follower.is_hosting() {

@@ -4,15 +4,15 @@ use std::io::{IsTerminal, stdin};
 
 use anyhow::Result;
 use drumlin_activities::dynamo::Strategy;
-use drumlin_activities::{Job, Work, check_store_is_writable, differences};
-use drumlin_proto::{Action, FaultKind, Run, Scope, State, agree, source_keys};
-use jiff::Timestamp;
+use drumlin_activities::{Job, Work, check_store_is_writable};
+use drumlin_proto::{Action, FaultKind, Run, Scope, State};
 
+use super::any_plan::{AnyPlan, Request};
 use super::follow::Follower;
-use super::plan::AnyPlan;
+use super::open_run::{ensure_can_settle, ensure_same_job};
 use crate::cli::Exit;
-use crate::show::{Output, Report, command_for};
-use crate::temporal::{Signal, Status, Temporal};
+use crate::show::{Output, Report};
+use crate::temporal::{Signal, Temporal};
 
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -45,11 +45,13 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
             .into());
     }
     job.definition()?;
-    let now = Timestamp::now();
     if options.limit.is_some() {
         job.backfill()?;
     }
-    let plan_as_of = |as_of| AnyPlan::make(job, action, as_of, 0, options.restart, options.scope.clone());
+    let scope = options.scope.clone().unwrap_or_default();
+    let request = Request { afresh: options.restart, scope, ..Request::now(action) };
+    let now = request.as_of;
+    let plan_as_of = |as_of| AnyPlan::make(job, Request { as_of, ..request.clone() });
     let (plan, temporal) = tokio::join!(plan_as_of(now), Temporal::connect());
     let (mut plan, temporal) = (plan?, temporal?);
     let mut follower = Follower::new(job, &temporal).await?;
@@ -78,8 +80,7 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
     if options.detach || follower.runs.is_hosted {
         follower.ensure_worker(", or leave out --detach").await?;
     }
-    let copies = job.archiving.copies_only && action == Action::Archive
-        || options.scope.as_ref().is_some_and(|scope| !scope.into.is_empty());
+    let copies = job.archiving.copies_only && action == Action::Archive || !request.scope.into.is_empty();
     if !options.yes && !is_confirmed(job, action, copies).await? {
         return Err(FaultKind::Blocked.because("not confirmed; nothing was changed").into());
     }
@@ -129,43 +130,6 @@ pub async fn execute(job: &Job, action: Action, options: Options) -> Result<(Rep
 
 pub async fn try_destination(job: &Job) -> Result<()> {
     if matches!(job.work, Work::Archive { .. }) { check_store_is_writable(job).await } else { Ok(()) }
-}
-
-/// An open run goes on only as it was confirmed.
-pub fn ensure_same_job(job: &Job, (action, scope): (Action, &Option<Scope>), open: &Status) -> Result<()> {
-    let (name, confirmed) = (&job.name, &open.progress.definition);
-    let changes = differences(confirmed, &job.definition()?);
-    let problem = if (open.progress.action(), &open.progress.scope) != (action, scope) {
-        format!(
-            "job `{name}` is in the middle of `{}`.",
-            command_for(name, open.progress.action(), &open.progress.scope)
-        )
-    } else if !confirmed.is_empty() && !changes.is_empty() {
-        format!("job `{name}` has changed since its open run began:\n  {}", changes.join("\n  "))
-    } else {
-        return Ok(());
-    };
-    let anew = if action == Action::Backfill { "from the first row, filled or not" } else { "anew" };
-    Err(FaultKind::Unsafe
-        .because(format!(
-            "{problem}\nTo settle that run and start {anew}, use `{} --restart`.",
-            command_for(name, action, scope)
-        ))
-        .into())
-}
-
-/// What a run has deleted is written in its own source's ledger.
-fn ensure_can_settle(job: &Job, open: &Status) -> Result<()> {
-    let (confirmed, now) = (&open.progress.definition, job.definition()?);
-    match source_keys(confirmed).find(|key| !agree(key, confirmed, &now)).map(|key| &confirmed[key]) {
-        Some(old) if open.progress.state() != State::Paused => {
-            let advice = format!("point the job there again and run `drumlin cancel {}` first", job.name);
-            Err(FaultKind::Unsafe
-                .because(format!("the open run must be settled on its own source, {old}; {advice}"))
-                .into())
-        }
-        _ => Ok(()),
-    }
 }
 
 async fn is_confirmed(job: &Job, action: Action, copies: bool) -> Result<bool> {

@@ -4,12 +4,12 @@ use anyhow::{Context, Result};
 use drumlin_activities::Job;
 use drumlin_proto::{FaultKind, Launch, agree, source_keys};
 use itertools::Itertools;
-use jiff::Timestamp;
 use serde::Serialize;
 
+use super::any_plan::{AnyPlan, Request};
 use super::follow::Follower;
-use super::plan::AnyPlan;
-use super::run::{ensure_same_job, try_destination};
+use super::open_run::ensure_unchanged;
+use super::run::try_destination;
 use crate::cli::Exit;
 use crate::job_file::JobFile;
 use crate::show::Output;
@@ -47,8 +47,8 @@ pub async fn schedule(file: &JobFile, command: Command, output: Output) -> Resul
     let line = |Outcome { job, change, schedule }: &Outcome| {
         format!("{job}: {}", [*change].into_iter().chain(schedule.as_deref()).join(", "))
     };
-    let text = outcomes.iter().map(line).reduce(|all, line| format!("{all}\n{line}"));
-    output.message(&text.unwrap_or("No job has a `schedule`.".to_owned()), &outcomes);
+    let lines = outcomes.iter().map(line).join("\n");
+    output.message(&if lines.is_empty() { "No job has a `schedule`." } else { &lines }, &outcomes);
     Ok(Exit::Done)
 }
 
@@ -115,12 +115,12 @@ async fn launch_of(temporal: &Temporal, file: &JobFile, job: &Job) -> Result<Opt
     let Some((cron, time_zone)) = job.policy.schedule.clone() else { return Ok(None) };
     let follower = Follower::new(job, temporal).await?;
     follower.ensure_worker("").await?;
-    let plan = AnyPlan::make(job, job.action(), Timestamp::now(), 0, false, None).await?;
+    let plan = AnyPlan::make(job, Request::now(job.action())).await?;
     eprintln!("{}\n", plan.brief(job, job.action()));
     plan.findings().ensure_safe()?;
     try_destination(job).await?;
     if let Some(open) = follower.runs.open().await?
-        && let Err(difference) = ensure_same_job(job, (open.progress.action(), &open.progress.scope), &open)
+        && let Err(difference) = ensure_unchanged(job, &open)
     {
         eprintln!("warning: no scheduled run starts while one is open, and {difference}\n");
     }

@@ -6,7 +6,7 @@ use drumlin_proto::{FaultKind, Tuning};
 
 use super::follow::Follower;
 use crate::cli::Exit;
-use crate::job_file::{chunk_time, duration};
+use crate::job_file::times::{chunk_time, duration};
 use crate::show::{Output, Report};
 use crate::temporal::{Signal, Temporal};
 

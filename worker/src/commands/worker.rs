@@ -23,7 +23,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 #[derive(clap::Args)]
 pub struct Options {
     /// Serve /metrics and /healthz here, such as 127.0.0.1:9464
-    #[arg(long, env = "DRUMLIN_LISTEN", value_name = "ADDRESS")]
+    #[arg(long, env = "DRUMLIN_LISTEN", value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
     /// Work only on the shards that are tied to this `task_queue`
     #[arg(long, env = "DRUMLIN_TASK_QUEUE", value_name = "NAME")]

@@ -1,19 +1,17 @@
 //! The keys that say what an archive keeps, and how.
 
-use std::collections::BTreeMap;
-
 use drumlin_activities::{Archiving, Storage};
 
-use super::job::JobTable;
-use super::policy::read;
-use super::{Defined, Mistake};
+use super::connection::Connections;
+use super::keys::JobTable;
+use super::mistake::{Mistake, read};
 
 /// Each object is read back at once, and Athena skips those of other classes in silence.
-const READABLE_CLASSES: [&str; 6] =
+pub(super) const READABLE_CLASSES: [&str; 6] =
     ["STANDARD", "INTELLIGENT_TIERING", "STANDARD_IA", "ONEZONE_IA", "GLACIER_IR", "REDUCED_REDUNDANCY"];
 
 impl JobTable {
-    pub fn archiving(&self, connections: &BTreeMap<String, Defined>) -> Result<Archiving, Mistake> {
+    pub fn archiving(&self, connections: &Connections) -> Result<Archiving, Mistake> {
         let trimmed = |names: &[String]| names.iter().map(|name| name.trim().to_owned()).collect();
         let copies_only = self.delete == Some(false);
         if let Some(schedule) = self.schedule.as_ref().filter(|_| copies_only) {

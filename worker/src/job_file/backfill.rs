@@ -3,11 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use drumlin_activities::{Api, Batch, Connection, Fetch, Function, JsonPath, Template};
+use drumlin_activities::{Api, Backfill, Batch, Fetch, Fill, JsonPath, Template};
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Deserialize;
+use toml::Spanned;
 
-use super::{ConnectionTable, times};
+use super::connection::{Connections, Defined, defined};
+use super::keys::JobTable;
+use super::mistake::Mistake;
+use super::selection::plain_sql;
+use super::times;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(300);
@@ -28,39 +34,77 @@ const NOT_IN_A_TYPE: [&str; 11] = [
     "auto_increment",
 ];
 
-#[derive(Deserialize, PartialEq)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Order {
     Oldest,
     Newest,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FetchTable {
-    pub api: toml::Spanned<String>,
+    /// The name of an API's connection.
+    #[schemars(with = "String")]
+    api: Spanned<String>,
+    /// "GET" by default, or "POST" with a `body`.
+    #[schemars(extend("enum" = ["GET", "POST"]))]
     method: Option<String>,
+    /// Follows the connection's URL. `{column}` is that column's value, percent-encoded.
     path: Option<String>,
+    /// Sent as JSON. `{column}` in a string is that column's value.
     body: Option<serde_json::Value>,
+    /// The columns that a function is given.
     #[serde(default)]
     inputs: Vec<String>,
+    /// For each column to fill, the place of its value in the answer, as "$.data.id".
     into: BTreeMap<String, String>,
+    /// Asks for many rows in one call.
     batch: Option<BatchTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct BatchTable {
+    /// The most rows in a call.
+    #[schemars(range(min = 1, max = LARGEST_BATCH))]
     size: usize,
+    /// The place of the results in the answer, as "$.items".
     results: String,
+    /// The place of the input in each result. Without it, the results are an object keyed by the input.
     key: Option<String>,
 }
 
-pub(super) fn api(
-    connection: Connection,
-    table: &ConnectionTable,
-    function: Option<Function>,
-) -> Result<Api, String> {
+impl JobTable {
+    pub fn backfill(&self, name: &Spanned<String>, connections: &Connections) -> Result<Backfill, Mistake> {
+        let fill = match (&self.set, &self.fetch) {
+            (Some(set), None) if !set.get_ref().is_empty() => Fill::Set(
+                set.get_ref().iter().map(|(column, sql)| (column.clone(), plain_sql(sql))).collect(),
+            ),
+            (None, Some(fetch)) => {
+                let api = api(defined(&fetch.api, connections)?);
+                Fill::Fetch(Box::new(
+                    api.and_then(|api| fetch.to_fetch(api))
+                        .map_err(|message| Mistake::at(&fetch.api, message))?,
+                ))
+            }
+            _ => return Err(Mistake::at(name, format!("job `{name}` needs either `set` or `fetch`"))),
+        };
+        let mut add_columns = BTreeMap::new();
+        for (column, sql_type) in &self.add_column {
+            check_type(sql_type.get_ref()).map_err(|message| Mistake::at(sql_type, message))?;
+            add_columns.insert(column.clone(), sql_type.get_ref().trim().to_owned());
+        }
+        Ok(Backfill {
+            fill,
+            add_columns,
+            newest_first: self.order == Some(Order::Newest),
+            max_rejects: self.max_rejects,
+        })
+    }
+}
+
+fn api(Defined { connection, table, function }: &Defined) -> Result<Api, String> {
     let name = &connection.name;
     let rate = table
         .rate
@@ -80,11 +124,12 @@ pub(super) fn api(
         ));
     }
     let max_response_bytes = table.max_response_bytes.unwrap_or(MAX_RESPONSE_BYTES);
-    Ok(Api { connection, rate, headers: table.headers.clone(), timeout, max_response_bytes, function })
+    let (connection, headers, function) = (connection.clone(), table.headers.clone(), function.clone());
+    Ok(Api { connection, rate, headers, timeout, max_response_bytes, function })
 }
 
 impl FetchTable {
-    pub fn to_fetch(&self, api: Api) -> Result<Fetch, String> {
+    fn to_fetch(&self, api: Api) -> Result<Fetch, String> {
         let post = match self.method.as_ref().map(|method| method.to_uppercase()).as_deref() {
             None => self.body.is_some(),
             Some("POST") => true,
@@ -129,7 +174,7 @@ impl BatchTable {
     }
 }
 
-pub(super) fn check_type(sql_type: &str) -> Result<(), String> {
+fn check_type(sql_type: &str) -> Result<(), String> {
     let lower = sql_type.to_lowercase();
     let outside_quotes = lower.split('\'').step_by(2).join(" ");
     let mut words = outside_quotes.split(|letter: char| !letter.is_alphanumeric() && letter != '_');

@@ -6,9 +6,9 @@ use drumlin_activities::dynamo::{Options, Strategy};
 use drumlin_activities::{AgeLimit, Job, Work};
 use toml::Spanned;
 
-use super::job::{JobTable, Kind};
-use super::policy::read;
-use super::{Defined, Mistake};
+use super::connection::Defined;
+use super::keys::JobTable;
+use super::mistake::{Mistake, read};
 
 impl JobTable {
     pub fn dynamo(&self, source: Option<&Defined>) -> Result<Options, Mistake> {
@@ -35,40 +35,6 @@ impl JobTable {
             budget: read(&budget, dollars)?,
             prices: source.and_then(|source| source.table.prices).unwrap_or_default(),
         })
-    }
-
-    /// Each key that depends on whether the source is DynamoDB: whether it is given, and whether this job takes it.
-    pub fn keys_by_source(&self, is_dynamo: bool) -> Vec<(&'static str, bool, bool)> {
-        let strategy = self.strategy.unwrap_or_default();
-        let (is_archive, is_swap) = (is_dynamo && self.kind == Kind::Archive, strategy == Strategy::Swap);
-        let purges = |by| is_dynamo && self.kind == Kind::Purge && strategy == by;
-        vec![
-            ("strategy = \"ttl\"", strategy == Strategy::Ttl, purges(Strategy::Ttl)),
-            ("strategy = \"swap\"", is_swap, purges(Strategy::Swap)),
-            ("ttl_attribute", self.ttl_attribute.is_some(), purges(Strategy::Ttl)),
-            ("to_table", self.to_table.is_some(), purges(Strategy::Swap)),
-            ("keys_from", self.keys_from.is_some(), purges(Strategy::Rows)),
-            ("keys_from_index", self.keys_from_index.is_some(), purges(Strategy::Rows)),
-            ("version_attribute", self.version_attribute.is_some(), is_archive),
-            ("immutable", self.immutable, is_archive),
-            ("names", !self.names.is_empty(), is_dynamo),
-            ("values", !self.values.is_empty(), is_dynamo),
-            ("read_capacity", self.read_capacity.is_some(), is_dynamo),
-            ("write_capacity", self.write_capacity.is_some(), is_dynamo),
-            ("budget", self.budget.is_some(), is_dynamo),
-            // Runs with other values go side by side, and would share an archive or a table's settings.
-            ("params", !self.params.is_empty(), !is_dynamo || purges(Strategy::Rows)),
-            ("schedule", self.schedule.is_some(), !is_swap),
-            ("max_rows", self.max_rows.is_some(), !is_swap),
-            ("approval", self.approval, !is_swap),
-            ("health_query", self.health_query.is_some(), !is_dynamo),
-            ("chunk_time", self.chunk_time.is_some(), !is_dynamo),
-        ]
-    }
-
-    pub fn has_dynamo_keys(&self) -> bool {
-        let mut keys = self.keys_by_source(false).into_iter().zip(self.keys_by_source(true));
-        keys.any(|((_, is_given, by_sql), (.., by_dynamo))| is_given && by_dynamo && !by_sql)
     }
 
     /// What a job on DynamoDB lacks.

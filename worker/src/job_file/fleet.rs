@@ -3,31 +3,38 @@
 use std::collections::BTreeMap;
 
 use drumlin_activities::fleet::{Fleet, Level, Server};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{ConnectionTable, Mistake};
+use super::connection::ConnectionTable;
+use super::shorthand::Shorthand;
 
 const SHARDS_AT_ONCE: u32 = 2;
 const MOST_AT_ONCE: u32 = 32;
 const MOST_SERVERS: usize = 100;
 const LONGEST_NAME: usize = 32;
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a URL, or a table with `url`")]
-struct ServerTable {
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ServerTable {
+    /// The server's URL. `${NAME}` is read from the environment.
     url: String,
+    /// URLs of its replicas.
     #[serde(default)]
     replicas: Vec<String>,
+    /// Only `drumlin worker --task-queue NAME` works on this server.
     task_queue: Option<String>,
 }
 
-fn server(name: &str, written: &toml::Value) -> Result<Server, String> {
-    let ServerTable { url, replicas, task_queue } = match written.clone() {
-        toml::Value::String(url) => ServerTable { url, ..ServerTable::default() },
-        table => {
-            table.try_into().map_err(|error| format!("shard `{name}`: {}", Mistake::from(error).message))?
-        }
-    };
+impl Shorthand for ServerTable {
+    const EXPECTING: &str = ConnectionTable::EXPECTING;
+
+    fn from_text(url: String) -> Self {
+        Self { url, ..Self::default() }
+    }
+}
+
+fn server(name: &str, ServerTable { url, replicas, task_queue }: ServerTable) -> Result<Server, String> {
     let is_plain = |name: &str| {
         (1..=LONGEST_NAME).contains(&name.len())
             && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter))
@@ -47,7 +54,8 @@ impl ConnectionTable {
             (Some(pattern), _) => Some((Level::Databases, pattern)),
             (_, pattern) => pattern.map(|pattern| (Level::Schemas, pattern)),
         };
-        let named = self.shards.iter().map(|(name, written)| Ok((name.clone(), server(name, written)?)));
+        let named =
+            self.shards.iter().map(|(name, written)| Ok((name.clone(), server(name, written.0.clone())?)));
         let mut servers = named.collect::<Result<BTreeMap<_, _>, String>>()?;
         let has_replicas =
             !self.replicas.is_empty() || servers.values().any(|server| !server.replicas.is_empty());

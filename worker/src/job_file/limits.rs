@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use drumlin_activities::Limits;
 
-use super::{ConnectionTable, times};
+use super::connection::ConnectionTable;
+use super::times;
 
 const MOST_WRITERS: u32 = 32;
 

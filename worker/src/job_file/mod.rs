@@ -1,116 +1,59 @@
-//! Reads `drumlin.toml`. Errors give the line but never quote it, since it may hold a password.
+//! Reads `drumlin.toml`.
 
 mod archiving;
 mod backfill;
+mod connection;
 mod dynamo;
+mod fit;
 mod fleet;
 mod job;
+mod keys;
 mod limits;
+mod mistake;
 mod policy;
+mod schema;
 mod selection;
+mod shorthand;
 mod strategy;
 pub mod times;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Read;
-use std::num::NonZeroU32;
-use std::ops::Range;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::Result;
-use drumlin_activities::dynamo::Prices;
-use drumlin_activities::{Connection, Function, Job, nearest};
+use drumlin_activities::{Job, nearest};
 use drumlin_proto::FaultKind;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use job::JobTable;
-pub use policy::chunk_time;
-pub use times::duration;
+use connection::{ConnectionTable, Connections};
+use keys::JobTable;
+use mistake::Mistake;
+pub use schema::schema;
+use shorthand::TextOr;
 
 use crate::Drumlin;
 
 const MOST_BYTES: u64 = 4 << 20;
 
-#[derive(Deserialize)]
+/// Connections, and the archives, purges and backfills that use them.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "Drumlin job file")]
 struct Document {
+    /// Tells this file's schedules from those of other files; its path by default.
     name: Option<String>,
+    /// Databases, stores and APIs by name: each a URL, or a table with `url` and options.
     #[serde(default)]
-    connections: BTreeMap<String, Spanned<toml::Value>>,
+    #[schemars(with = "BTreeMap<String, TextOr<ConnectionTable>>")]
+    connections: BTreeMap<String, Spanned<TextOr<ConnectionTable>>>,
+    /// Jobs by name: a letter or digit, then up to 63 letters, digits, `-`, `_` or `.`.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, JobTable>")]
     jobs: BTreeMap<Spanned<String>, JobTable>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a URL, or a table with `url`")]
-struct ConnectionTable {
-    url: Option<String>,
-    ledger: Option<String>,
-    rate: Option<String>,
-    #[serde(default)]
-    headers: BTreeMap<String, String>,
-    timeout: Option<String>,
-    max_response_bytes: Option<u64>,
-    writers: Option<u32>,
-    max_replica_lag: Option<String>,
-    max_active_sessions: Option<NonZeroU32>,
-    max_lock_waits: Option<u32>,
-    #[serde(default)]
-    replicas: Vec<String>,
-    #[serde(default)]
-    ignore_replicas: Vec<String>,
-    rows_per_second: Option<NonZeroU32>,
-    prices: Option<Prices>,
-    #[serde(default)]
-    copy_from_replica: bool,
-    #[serde(default)]
-    shards: BTreeMap<String, toml::Value>,
-    databases: Option<String>,
-    schemas: Option<String>,
-    shards_at_once: Option<u32>,
-}
-
-/// A connection, with what only an API needs of it.
-struct Defined {
-    connection: Connection,
-    table: ConnectionTable,
-    function: Option<Function>,
-}
-
-/// What is wrong, and where in the file.
-struct Mistake {
-    place: Range<usize>,
-    message: String,
-}
-
-impl Mistake {
-    fn at<T>(value: &Spanned<T>, message: impl Into<String>) -> Self {
-        Self { place: value.span(), message: message.into() }
-    }
-}
-
-impl From<toml::de::Error> for Mistake {
-    fn from(error: toml::de::Error) -> Self {
-        // Serde lists every known name between backticks, after the wrong one.
-        let message = error.message().trim();
-        let mut names = message.split('`').skip(1).step_by(2);
-        let message = match names.next() {
-            Some(wrong) if message.starts_with("unknown field") => match nearest(wrong, names) {
-                advice if advice.is_empty() => message.replacen("field", "key", 1),
-                advice => format!("unknown key `{wrong}`{advice}"),
-            },
-            _ if message.starts_with("invalid type: string") => {
-                format!(
-                    "this cannot be a string{}",
-                    message.rfind(", expected").map_or("", |at| &message[at..])
-                )
-            }
-            _ => message.replacen("missing field", "missing key", 1),
-        };
-        Self { place: error.span().unwrap_or_default(), message }
-    }
 }
 
 pub struct JobFile {
@@ -123,12 +66,15 @@ impl JobFile {
     pub fn read(path: &Path, drumlin: &Drumlin) -> Result<Self> {
         let wrong = |message: String| FaultKind::Usage.because(format!("{}{message}", path.display()));
         let mut text = String::new();
-        let read = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_string(&mut text));
-        if read.map_err(|error| {
-            wrong(format!(": cannot read the job file, which must be UTF-8 text: {error}"))
-        })? as u64
-            > MOST_BYTES
-        {
+        let bytes = File::open(path)
+            .and_then(|file| file.take(MOST_BYTES + 1).read_to_string(&mut text))
+            .map_err(|error| match error.kind() {
+                ErrorKind::NotFound => wrong(
+                    " does not exist; `drumlin init URL` writes a job file, and -c names another".into(),
+                ),
+                _ => wrong(format!(": cannot read the job file, which must be UTF-8 text: {error}")),
+            })?;
+        if bytes as u64 > MOST_BYTES {
             return Err(wrong(format!(" is over {} MB, which no job file is", MOST_BYTES >> 20)).into());
         }
         let path = std::path::absolute(path)?;
@@ -140,35 +86,11 @@ impl JobFile {
 
     fn parse(text: &str, path: &Path, drumlin: &Drumlin) -> Result<Self, Mistake> {
         let (document, base): (Document, _) = (toml::from_str(text)?, path.parent().unwrap_or(path));
-        let mut connections = BTreeMap::new();
-        for (name, value) in document.connections {
-            let place = value.span();
-            let table = match value.into_inner() {
-                toml::Value::String(url) => ConnectionTable { url: Some(url), ..ConnectionTable::default() },
-                table => table
-                    .try_into()
-                    .map_err(|error| Mistake { place: place.clone(), ..Mistake::from(error) })?,
-            };
-            if table.url.is_none() && table.rate.is_none() && table.shards.is_empty() {
-                return Err(Mistake { place, message: "missing key `url`".into() });
-            }
-            let (template, ledger) = (table.url.clone().unwrap_or_default(), table.ledger.clone());
-            let limits = table.prices.map(Prices::checked).transpose().and(table.limits());
-            let both = limits.and_then(|limits| Ok((limits, table.fleet()?)));
-            let (limits, fleet) = both.map_err(|message| Mistake { place, message })?;
-            let connection = Connection {
-                name: name.clone(),
-                template,
-                base: base.to_owned(),
-                ledger,
-                limits,
-                copies_from_replica: table.copy_from_replica,
-                place: fleet.map(Into::into),
-            };
-            connections.insert(
-                name.clone(),
-                Defined { connection, table, function: drumlin.functions.get(&name).cloned() },
-            );
+        let mut connections = Connections::new();
+        for (name, written) in document.connections {
+            let (place, TextOr(table)) = (written.span(), written.into_inner());
+            let defined = table.define(&name, base, drumlin).map_err(|message| Mistake { place, message })?;
+            connections.insert(name, defined);
         }
         let jobs = document.jobs.into_iter().map(|(name, table)| table.into_job(name, &connections, drumlin));
         let mut jobs = jobs.collect::<Result<Vec<_>, _>>()?;

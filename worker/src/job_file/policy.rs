@@ -1,18 +1,14 @@
 //! The keys that say when and how hard a job runs.
 
-use std::time::Duration;
-
 use bytesize::ByteSize;
 use drumlin_activities::{DailyWindow, Policy, dynamo};
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
-use toml::Spanned;
 
-use super::job::JobTable;
+use super::keys::JobTable;
+use super::mistake::{Mistake, read};
 use super::selection::plain_sql;
-use super::{Mistake, times};
-
-const CHUNK_TIMES: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(1);
+use super::times::chunk_time;
 
 impl JobTable {
     pub fn policy(&self, zone: &TimeZone, dynamo: dynamo::Options) -> Result<Policy, Mistake> {
@@ -36,15 +32,6 @@ impl JobTable {
             dynamo,
         })
     }
-}
-
-pub(super) fn read<T>(
-    written: &Option<Spanned<String>>,
-    parse: impl FnOnce(&str) -> Result<T, String>,
-) -> Result<Option<T>, Mistake> {
-    let parse =
-        |written: &Spanned<String>| parse(written.get_ref().trim()).map_err(|why| Mistake::at(written, why));
-    written.as_ref().map(parse).transpose()
 }
 
 /// Temporal checks the rest. It would read a sixth field as the year, where others read a first as the second.
@@ -73,9 +60,4 @@ fn window(text: &str, zone: &TimeZone) -> Result<DailyWindow, String> {
 fn size(text: &str) -> Result<u64, String> {
     let size = text.parse::<ByteSize>().ok().filter(|_| text.ends_with(char::is_alphabetic));
     Ok(size.ok_or_else(|| format!("`{text}` is no size; write one such as \"50 GB\""))?.as_u64())
-}
-
-pub fn chunk_time(text: &str) -> Result<Duration, String> {
-    let time = Some(times::duration(text)?).filter(|time| CHUNK_TIMES.contains(time));
-    time.ok_or("a chunk's time is from 1ms to 1s".to_owned())
 }

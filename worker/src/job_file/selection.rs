@@ -1,60 +1,102 @@
 //! The keys that say which rows of which tables a job is for.
 
-use std::fmt;
-
 use drumlin_activities::{Age, AgeLimit, AgeUnit, ExistingRows, Part};
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use toml::Spanned;
 
-use super::{Mistake, times};
+use super::keys::JobTable;
+use super::mistake::Mistake;
+use super::schema::Words;
+use super::shorthand::{Shorthand, TextOr};
+use super::times;
 
-#[derive(Clone, Default, Deserialize)]
+const MOST_TABLES: usize = 500;
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Selection {
-    pub table: String,
-    pub age_column: Option<Spanned<String>>,
-    pub older_than: Option<Spanned<toml::Value>>,
-    pub before: Option<Spanned<toml::Value>>,
-    pub age_unit: Option<Spanned<AgeUnit>>,
-    pub add_age_column: Option<Spanned<ExistingRows>>,
+    /// `table` or `schema.table`.
+    table: String,
+    /// In place of the job's `age_column`.
+    #[schemars(with = "Option<String>")]
+    age_column: Option<Spanned<String>>,
+    /// In place of the job's `older_than` or `before`, as "30 days".
+    #[schemars(with = "Option<String>")]
+    older_than: Option<Spanned<toml::Value>>,
+    /// In place of the job's `older_than` or `before`, as 2025-01-31.
+    #[schemars(with = "Option<String>")]
+    before: Option<Spanned<toml::Value>>,
+    /// What a numeric `age_column` counts since 1970.
+    #[schemars(with = "Option<Words<AgeUnit>>")]
+    age_unit: Option<Spanned<AgeUnit>>,
+    /// Adds `age_column` if it is missing, and says when the rows that are there expire.
+    #[schemars(with = "Option<Words<ExistingRows>>")]
+    add_age_column: Option<Spanned<ExistingRows>>,
+    /// A SQL condition, which is added to the job's.
     #[serde(rename = "where")]
-    pub filter: Option<Spanned<String>>,
+    #[schemars(with = "Option<String>")]
+    filter: Option<Spanned<String>>,
+    /// Selects this table's rows at any age.
     #[serde(default)]
-    pub all_rows: bool,
+    all_rows: bool,
 }
 
-/// An entry of `tables`: a name, or a table of what differs from the job.
-pub(super) struct Listed(Selection);
+impl Shorthand for Selection {
+    const EXPECTING: &str = "a table's name, or { table = …, age_column = … }";
 
-impl<'de> Deserialize<'de> for Listed {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct NameOrTable;
-        impl<'de> Visitor<'de> for NameOrTable {
-            type Value = Selection;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a table's name, or { table = …, age_column = … }")
-            }
-
-            fn visit_str<E: Error>(self, table: &str) -> Result<Selection, E> {
-                Ok(Selection { table: table.to_owned(), ..Selection::default() })
-            }
-
-            fn visit_map<M: MapAccess<'de>>(self, map: M) -> Result<Selection, M::Error> {
-                Selection::deserialize(MapAccessDeserializer::new(map))
-            }
-        }
-        deserializer.deserialize_any(NameOrTable).map(Self)
+    fn from_text(table: String) -> Self {
+        Self { table, ..Self::default() }
     }
 }
 
-impl Listed {
-    /// An entry can only narrow the job's `where`, and keeps the job's age unless it says `all_rows`.
-    pub fn within(&self, job: &Selection) -> Selection {
-        let own = self.0.clone();
+impl JobTable {
+    /// At least one.
+    pub fn parts(&self, name: &Spanned<String>, zone: &TimeZone) -> Result<Vec<Part>, Mistake> {
+        let mut own = Selection {
+            table: self.table.clone().unwrap_or_default(),
+            age_column: self.age_column.clone(),
+            older_than: self.older_than.clone(),
+            before: self.before.clone(),
+            age_unit: self.age_unit.clone(),
+            add_age_column: self.add_age_column.clone(),
+            filter: self.filter.clone(),
+            all_rows: self.all_rows,
+        };
+        let job = Spanned::new(name.span(), format!("job `{name}`"));
+        match (&self.table, &self.tables) {
+            (None, None) if self.function && self.older_than.is_some() != self.before.is_some() => {
+                own.age_column = Some(Spanned::new(name.span(), String::new()));
+            }
+            (None, None) if self.function => {
+                return Err(Mistake::at(name, format!("{job} needs either `older_than` or `before`")));
+            }
+            (None, None) => return Err(Mistake::at(name, "missing key `table`")),
+            (Some(_), None) => {}
+            (None, Some(list)) if (1..=MOST_TABLES).contains(&list.len()) => {
+                let part = |listed: &Spanned<TextOr<Selection>>| {
+                    let selection = listed.get_ref().0.within(&own);
+                    let entry = Spanned::new(listed.span(), format!("table `{}` of {job}", selection.table));
+                    selection.to_part(&entry, zone, true)
+                };
+                return list.iter().map(part).collect();
+            }
+            _ => {
+                return Err(Mistake::at(
+                    name,
+                    format!("{job} needs either `table`, or 1 to {MOST_TABLES} `tables`"),
+                ));
+            }
+        }
+        Ok(vec![own.to_part(&job, zone, self.fetch.is_none())?])
+    }
+}
+
+impl Selection {
+    /// An entry of `tables` can only narrow the job's `where`, and keeps the job's age unless it says `all_rows`.
+    fn within(&self, job: &Selection) -> Selection {
+        let own = self.clone();
         if own.all_rows {
             return Selection { filter: own.filter.or(job.filter.clone()), ..own };
         }
@@ -79,11 +121,9 @@ impl Listed {
             table: own.table,
         }
     }
-}
 
-impl Selection {
     /// `name` is what a mistake is told of, and where it points if no key is at fault.
-    pub fn to_part(
+    fn to_part(
         &self,
         name: &Spanned<String>,
         zone: &TimeZone,

@@ -1,9 +1,10 @@
 //! The `strategy` key, whose words mean one thing on SQL and another on DynamoDB.
 
 use drumlin_activities::{Strategy, dynamo};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum WrittenStrategy {
     Rows,

@@ -1,10 +1,13 @@
 //! Periods and dates, as people write them.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp};
+
+const CHUNK_TIMES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(1);
 
 /// Quoted or not.
 pub(super) fn text(value: &toml::Value) -> String {
@@ -32,6 +35,11 @@ pub fn duration(written: &str) -> Result<Duration, String> {
         written.trim().parse::<SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
     duration
         .ok_or_else(|| format!("`{written}` is no length of time; write one such as \"10s\" or \"500ms\""))
+}
+
+pub fn chunk_time(text: &str) -> Result<Duration, String> {
+    let time = Some(duration(text)?).filter(|time| CHUNK_TIMES.contains(time));
+    time.ok_or("a chunk's time is from 1ms to 1s".to_owned())
 }
 
 /// A date or time without an offset is in `zone`.

@@ -1,9 +1,10 @@
 use std::fmt;
 
-use bytesize::ByteSize;
 use drumlin_activities::Audit;
 use indicatif::HumanCount;
 use serde::Serialize;
+
+use super::units::size;
 
 #[derive(Serialize)]
 pub struct AuditView<'a>(pub &'a Audit);
@@ -12,8 +13,7 @@ impl fmt::Display for AuditView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Audit { store, full, files, rows, bytes, unsettled, unpublished, moved_on, problems, .. } =
             self.0;
-        let size = ByteSize(*bytes).display().si();
-        let files = if *files > 0 { format!(" in {files} files ({size})") } else { String::new() };
+        let files = if *files > 0 { format!(" in {files} files ({})", size(*bytes)) } else { String::new() };
         match (HumanCount(*rows), problems.len()) {
             (HumanCount(0), 0) => write!(f, "Nothing is archived in {store}.")?,
             (rows, 0) if *moved_on > 0 => write!(f, "The manifests in {store} name {rows} rows.")?,

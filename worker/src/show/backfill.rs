@@ -1,12 +1,13 @@
 use std::fmt;
-use std::time::Duration;
 
 use drumlin_activities::{BackfillPlan, Rejects};
-use indicatif::{HumanCount, HumanDuration};
+use indicatif::HumanCount;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{columns, counts, plan};
+use super::plan::closing;
+use super::table::{columns, counts, facts};
+use super::units::duration;
 
 #[derive(Serialize)]
 pub struct BackfillPlanView<'a> {
@@ -24,18 +25,19 @@ impl fmt::Display for BackfillPlanView<'_> {
         write!(f, "{job}: fill about {} rows of {}", HumanCount(plan.estimated_rows), plan.table)?;
         let time = match plan.days {
             days @ 2.0.. => format!("{days:.1} days"),
-            days => HumanDuration(Duration::from_secs_f64(days * 86_400.0)).to_string(),
+            days => duration(days * 86_400.0),
         };
         let calls = (plan.calls > 0).then(|| ("calls", HumanCount(plan.calls).to_string()));
-        let facts = [
+        let always = [
             ("in", plan.source.clone()),
             ("where", plan.condition.clone()),
             ("with", plan.fill.clone()),
             ("index", plan.index.clone()),
         ];
-        let facts =
-            facts.into_iter().chain(calls).chain([("time", format!("{time}, bound by {}", plan.bound))]);
-        columns(f, facts.map(|(name, fact)| vec![name.to_owned(), fact]), &[])?;
+        facts(
+            f,
+            always.into_iter().chain(calls).chain([("time", format!("{time}, bound by {}", plan.bound))]),
+        )?;
         if !plan.sql.is_empty() {
             write!(f, "\n\nIt runs:\n  {}", plan.sql.join("\n  "))?;
         }
@@ -51,7 +53,7 @@ impl fmt::Display for BackfillPlanView<'_> {
             });
             columns(f, lines, &[])?;
         }
-        plan::closing(f, plan.ledger_ddl.as_deref(), &plan.findings, *in_full)
+        closing(f, plan.ledger_ddl.as_deref(), &plan.findings, *in_full)
     }
 }
 

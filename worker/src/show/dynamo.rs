@@ -1,29 +1,16 @@
 //! A plan for a DynamoDB table, and the prices of the ways to clean it.
 
 use std::fmt;
-use std::time::Duration;
 
 use drumlin_activities::Job;
 use drumlin_activities::dynamo::{Bill, Comparison, DynamoPlan, Outlook, Prices, Strategy};
 use drumlin_proto::Action;
-use indicatif::{HumanCount, HumanDuration};
+use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::columns;
 use super::plan::closing;
-
-pub(super) fn dollars(amount: f64) -> String {
-    match amount {
-        0.0 => "$0".to_owned(),
-        ..0.01 => "<$0.01".to_owned(),
-        ..10.0 => format!("${amount:.2}"),
-        _ => format!("${}", count(amount)),
-    }
-}
-
-pub(super) fn count(number: f64) -> HumanCount {
-    HumanCount(number.round() as u64)
-}
+use super::table::{columns, facts, heading};
+use super::units::{count, dollars, duration};
 
 fn capacity(reads: f64, writes: f64) -> String {
     let units = |units: f64| if units < 10.0 { units.to_string() } else { count(units).to_string() };
@@ -48,12 +35,12 @@ impl ComparisonView<'_> {
                 ("nothing", _) => Default::default(),
                 (_, months) => [
                     months.map_or("never".to_owned(), |months| format!("{months:.1} months")),
-                    HumanDuration(Duration::from_secs(outlook.seconds.min(1e12) as u64)).to_string(),
+                    duration(outlook.seconds.min(1e12).trunc()),
                 ],
             };
             [outlook.strategy.to_owned()].into_iter().chain(costs).chain(times).collect()
         };
-        let heading = [
+        let titles = [
             title,
             "reads",
             "writes",
@@ -66,11 +53,7 @@ impl ComparisonView<'_> {
             "takes",
         ];
         writeln!(f)?;
-        columns(
-            f,
-            [heading.map(String::from).into()].into_iter().chain(self.0.outlooks.iter().map(line)),
-            &Vec::from_iter(1..10),
-        )
+        columns(f, heading(&titles).chain(self.0.outlooks.iter().map(line)), &Vec::from_iter(1..10))
     }
 }
 
@@ -134,7 +117,7 @@ impl fmt::Display for DynamoPlanView<'_> {
             )
         });
         let billing = if plan.is_on_demand { "on demand" } else { "provisioned" };
-        let facts = [
+        let known = [
             ("table", Some(plan.table.clone())),
             ("archive", Some(plan.store.clone()).filter(|store| !store.is_empty())),
             (
@@ -151,7 +134,7 @@ impl fmt::Display for DynamoPlanView<'_> {
             ("cap", Some(capacity(plan.read_capacity, plan.write_capacity))),
             ("cost", Some(format!("{}, {billing}", dollars(plan.estimated_dollars)))),
         ];
-        columns(f, facts.into_iter().filter_map(|(name, fact)| Some(vec![name.to_owned(), fact?])), &[])?;
+        facts(f, known.into_iter().filter_map(|(name, fact)| Some((name, fact?))))?;
         if let Some(comparison) = plan.comparison.as_ref().filter(|_| self.in_full) {
             write!(f, "\n\n{}", ComparisonView(comparison))?;
         }

@@ -6,7 +6,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::columns;
+use super::table::columns;
 
 /// Before a run on more shards than this, only those that are held up get a line.
 const MOST_LINES: usize = 40;

@@ -21,17 +21,16 @@ impl Meter {
     pub fn new() -> Self {
         let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is valid");
         let bar = ProgressBar::new(1).with_style(style);
-        Self {
-            last_line: bar.is_hidden().then(Instant::now),
-            bar,
-            last_note: String::new(),
-            has_begun: false,
-        }
+        Self::with(bar.is_hidden().then(Instant::now), bar)
     }
 
     /// Shows only notes.
     pub fn hidden() -> Self {
-        Self { bar: ProgressBar::hidden(), last_line: None, last_note: String::new(), has_begun: false }
+        Self::with(None, ProgressBar::hidden())
+    }
+
+    fn with(last_line: Option<Instant>, bar: ProgressBar) -> Self {
+        Self { bar, last_line, last_note: String::new(), has_begun: false }
     }
 
     pub fn show(&mut self, status: &Status) {

@@ -8,11 +8,12 @@ mod meter;
 mod overview;
 mod plan;
 mod report;
+mod table;
+mod units;
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::Write;
 
-use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 use serde_json::json;
 
@@ -24,6 +25,7 @@ pub use meter::Meter;
 pub use overview::{History, Overview};
 pub use plan::PlanView;
 pub use report::{Report, command_for};
+pub use units::size;
 
 use crate::cli::Exit;
 
@@ -58,30 +60,4 @@ impl Output {
             self.message(&message, &json!({ "error": message, "exit_code": exit as i32 }));
         }
     }
-}
-
-/// Writes rows in columns, each on a new line. The columns in `numbers` are set to the right.
-fn columns(
-    f: &mut fmt::Formatter<'_>,
-    rows: impl IntoIterator<Item = Vec<String>>,
-    numbers: &[usize],
-) -> fmt::Result {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).add_rows(rows);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((2, 0)).set_cell_alignment(if numbers.contains(&index) {
-            CellAlignment::Right
-        } else {
-            CellAlignment::Left
-        });
-    }
-    table.lines().try_for_each(|line| write!(f, "\n{}", line.trim_end()))
-}
-
-fn counts(f: &mut fmt::Formatter<'_>, counts: &drumlin_proto::Counts) -> fmt::Result {
-    columns(
-        f,
-        counts.iter().map(|(name, count)| vec![indicatif::HumanCount(*count).to_string(), name.clone()]),
-        &[0],
-    )
 }

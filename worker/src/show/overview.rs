@@ -5,17 +5,14 @@ use std::fmt;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::{Report, columns};
+use super::Report;
+use super::table::{columns, heading};
 
 #[derive(Serialize)]
 pub struct Overview<'a>(pub &'a [Report]);
 
 #[derive(Serialize)]
 pub struct History(pub Vec<Report>);
-
-fn heading(titles: &[&str]) -> [Vec<String>; 1] {
-    [titles.iter().map(|title| title.to_string()).collect()]
-}
 
 impl fmt::Display for Overview<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -26,11 +23,7 @@ impl fmt::Display for Overview<'_> {
             vec![run.name(), run.state.clone(), rows, stayed, run.pace().unwrap_or_default(), schedule]
         });
         write!(f, "Open runs, or else each job's last:")?;
-        columns(
-            f,
-            heading(&["job", "state", "rows", "stayed", "pace", "schedule"]).into_iter().chain(lines),
-            &[2, 3],
-        )?;
+        columns(f, heading(&["job", "state", "rows", "stayed", "pace", "schedule"]).chain(lines), &[2, 3])?;
         for (run, reason) in self.0.iter().filter_map(|run| Some((run, run.reason.as_ref()?))) {
             write!(f, "\n\n{}: {reason}", run.name())?;
         }
@@ -56,11 +49,7 @@ impl fmt::Display for History {
             ]
         });
         write!(f, "Finished runs, newest first:")?;
-        columns(
-            f,
-            heading(&["ended", "job", "state", "rows", "stayed", "took"]).into_iter().chain(lines),
-            &[3, 4],
-        )
+        columns(f, heading(&["ended", "job", "state", "rows", "stayed", "took"]).chain(lines), &[3, 4])
     }
 }
 
@@ -74,5 +63,5 @@ pub(super) fn shard_lines(f: &mut fmt::Formatter<'_>, shards: &[Report]) -> fmt:
         vec![run.shard.clone(), run.state.clone(), rows, stayed, note.unwrap_or_default()]
     });
     writeln!(f)?;
-    columns(f, heading(&["shard", "state", "rows", "stayed", ""]).into_iter().chain(lines), &[2, 3])
+    columns(f, heading(&["shard", "state", "rows", "stayed", ""]).chain(lines), &[2, 3])
 }

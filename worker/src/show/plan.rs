@@ -1,15 +1,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
 
-use bytesize::ByteSize;
 use drumlin_activities::{Findings, Job, Outlook, Plan, RootPlan};
 use drumlin_proto::Action;
-use indicatif::{HumanCount, HumanDuration};
+use indicatif::HumanCount;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::columns;
+use super::table::{columns, facts, heading};
+use super::units::{duration, size};
 
 #[derive(Serialize)]
 pub struct PlanView<'a> {
@@ -46,27 +45,17 @@ impl<'a> PlanView<'a> {
             } else {
                 format!("{}└ {}", "  ".repeat(table.depth - 1), table.table)
             };
-            let (rows, size) = match table.estimated {
-                Some((rows, 0)) => (format!("{} rows", HumanCount(rows)), String::new()),
-                Some((rows, bytes)) => {
-                    (format!("{} rows", HumanCount(rows)), ByteSize(bytes).display().si().to_string())
-                }
-                None => (
-                    if table.unlinks {
-                        "is unlinked"
-                    } else if table.holds {
-                        "holds"
-                    } else {
-                        "as above"
-                    }
-                    .to_owned(),
-                    String::new(),
-                ),
+            let (rows, bytes) = match table.estimated {
+                Some((0, _)) => ("0 rows".to_owned(), 0),
+                Some((rows, bytes)) => (format!("{} rows", HumanCount(rows)), bytes),
+                None if table.unlinks => ("is unlinked".to_owned(), 0),
+                None if table.holds => ("holds".to_owned(), 0),
+                None => ("as above".to_owned(), 0),
             };
             vec![
                 name,
                 rows,
-                size,
+                if bytes == 0 { String::new() } else { size(bytes) },
                 if table.via.is_empty() { String::new() } else { format!("by {}", table.via) },
             ]
         });
@@ -97,19 +86,17 @@ fn strategies(f: &mut fmt::Formatter<'_>, outlooks: &[Outlook]) -> fmt::Result {
     if outlooks.is_empty() {
         return Ok(());
     }
-    let size = |bytes| ByteSize(bytes).display().si().to_string();
     let lines = outlooks.iter().map(|outlook| {
         vec![
             outlook.strategy.name().to_owned(),
-            HumanDuration(Duration::from_secs_f64(outlook.seconds.ceil())).to_string(),
+            duration(outlook.seconds.ceil()),
             size(outlook.bytes_needed),
             size(outlook.bytes_returned),
             if outlook.is_recommended { "recommended" } else { "" }.to_owned(),
         ]
     });
-    let heading = ["strategy", "roughly", "disk needed", "disk returned", ""].map(str::to_owned).to_vec();
     writeln!(f)?;
-    columns(f, [heading].into_iter().chain(lines), &[1, 2, 3])
+    columns(f, heading(&["strategy", "roughly", "disk needed", "disk returned", ""]).chain(lines), &[1, 2, 3])
 }
 
 impl fmt::Display for PlanView<'_> {
@@ -124,13 +111,8 @@ impl fmt::Display for PlanView<'_> {
         let ends =
             [("from", from.clone()), ("to", to.clone())].into_iter().filter(|(_, end)| !end.is_empty());
         let shared = plan.roots.first().filter(|_| self.has_one_condition()).into_iter().flat_map(conditions);
-        columns(
-            f,
-            ends.chain(shared)
-                .chain(self.safeguards.iter().map(|(key, value)| (key.as_str(), value.clone())))
-                .map(|(name, fact)| vec![name.to_owned(), fact]),
-            &[],
-        )?;
+        let safeguards = self.safeguards.iter().map(|(key, value)| (key.as_str(), value.clone()));
+        facts(f, ends.chain(shared).chain(safeguards))?;
         plan.roots.iter().filter(|root| !root.tables.is_empty()).try_for_each(|root| self.root(f, root))?;
         for (title, lines) in [
             ("It first runs", &plan.alterations),

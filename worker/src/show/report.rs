@@ -1,18 +1,18 @@
 //! How a run stands or ended.
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use drumlin_activities::{Job, Params};
 use drumlin_proto::{Action, Cost, Counts, Progress, Scope, State, Tuning, shard_option, word};
-use indicatif::{HumanCount, HumanDuration};
+use indicatif::HumanCount;
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use super::counts;
-use super::dynamo::{count, dollars};
 use super::overview::shard_lines;
+use super::table::counts;
+use super::units::{count, dollars, duration};
 use crate::temporal::Status;
 
 #[derive(Default, Serialize)]
@@ -71,6 +71,11 @@ fn as_text<S: Serializer>(time: &Option<Timestamp>, out: S) -> Result<S::Ok, S::
     time.map(|time| time.to_string()).serialize(out)
 }
 
+/// For a shell.
+fn quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', "'\\''"))
+}
+
 /// The command that starts such a run, or goes on with it.
 pub fn command_for(job: &str, action: Action, scope: &Option<Scope>) -> String {
     if action != Action::Restore {
@@ -78,7 +83,7 @@ pub fn command_for(job: &str, action: Action, scope: &Option<Scope>) -> String {
     }
     let Scope { key, from, until, into, .. } = scope.clone().unwrap_or_default();
     let all = if key.is_empty() && from.is_empty() && until.is_empty() { " --all" } else { "" };
-    let key = key.iter().map(|value| format!("'{}'", value.replace('\'', "'\\''"))).join(" ");
+    let key = key.iter().map(|value| quoted(value)).join(" ");
     let options = [("key", key), ("from", from), ("until", until), ("into", into)].into_iter();
     let given =
         options.filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!(" --{name} {value}"));
@@ -161,8 +166,7 @@ impl Report {
     }
 
     fn param_options(&self) -> String {
-        let option =
-            |(name, value): (_, &String)| format!(" --param '{name}={}'", value.replace('\'', "'\\''"));
+        let option = |(name, value)| format!(" --param {}", quoted(&format!("{name}={value}")));
         self.params.iter().map(option).join("") + &shard_option(&self.shard)
     }
 
@@ -184,14 +188,14 @@ impl Report {
     }
 
     pub(super) fn pace(&self) -> Option<String> {
-        let left = HumanDuration(Duration::from_secs(self.seconds_left?));
+        let left = duration(self.seconds_left? as f64);
         Some(format!("{} a second, about {left} left", HumanCount(self.rows_per_second?)))
     }
 
     pub(super) fn took(&self) -> String {
         match self.seconds {
             seconds @ ..60.0 => format!("{seconds:.1} seconds"),
-            seconds => HumanDuration(Duration::from_secs_f64(seconds)).to_string(),
+            seconds => duration(seconds),
         }
     }
 

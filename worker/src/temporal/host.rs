@@ -63,6 +63,15 @@ impl Hosted {
     }
 }
 
+/// With the turns, since a run on any queue but its job's takes them there.
+pub fn register_workflows(options: &mut WorkerOptions) -> Result<()> {
+    options
+        .register_workflow::<RunWorkflow>()?
+        .register_workflow::<LaunchWorkflow>()?
+        .register_workflow::<TurnWorkflow>()?;
+    Ok(())
+}
+
 impl Temporal {
     /// An API's turns have a `queue` of their own.
     pub fn host(&self, queue: &str, part: Part, role: Role) -> Hosted {
@@ -74,7 +83,7 @@ impl Temporal {
         );
         let work = async move || {
             let host = nix::unistd::gethostname()?;
-            let options = WorkerOptions::new(queue)
+            let mut options = WorkerOptions::new(queue)
                 .client_identity_override(format!(
                     "{}:{}@{}",
                     role.prefix(),
@@ -90,20 +99,15 @@ impl Temporal {
                 // Each poll that a frozen worker has open swallows one retry, for a whole timeout.
                 .activity_task_poller_behavior(PollerBehavior::SimpleMaximum(1))
                 .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(2))
-                .graceful_shutdown_period(TIME_TO_DRAIN);
-            let options = match part {
-                Part::Workflow => {
-                    let options =
-                        options.register_workflow::<RunWorkflow>()?.register_workflow::<LaunchWorkflow>()?;
-                    // A run on any queue but its job's takes its turns there.
-                    options.register_workflow::<TurnWorkflow>()?
-                }
-                Part::Turns(_) => options.register_workflow::<TurnWorkflow>()?,
-                Part::Activities(activities) => options.register_activities(activities),
-            };
+                .graceful_shutdown_period(TIME_TO_DRAIN)
+                .build();
+            match part {
+                Part::Workflow => register_workflows(&mut options)?,
+                Part::Turns(_) => _ = options.register_workflow::<TurnWorkflow>()?,
+                Part::Activities(activities) => _ = options.register_activities(activities),
+            }
             let runtime = Runtime::from_current_tokio(Default::default())?;
-            let mut worker =
-                Worker::new(&runtime, client, options.build()).map_err(|error| anyhow!("{error}"))?;
+            let mut worker = Worker::new(&runtime, client, options).map_err(|error| anyhow!("{error}"))?;
             let shut_down = worker.shutdown_handle();
             let stop_when_told = async {
                 if stopped.await.is_ok() {

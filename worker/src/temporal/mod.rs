@@ -20,7 +20,7 @@ use tokio::task::spawn_blocking;
 
 pub use drumlin_activities::Status;
 use embedded::Embedded;
-pub use host::{Hosted, Part, Role};
+pub use host::{Hosted, Part, Role, register_workflows};
 pub use runs::{Runs, Signal};
 
 const EMBEDDED_START: Duration = Duration::from_secs(60);

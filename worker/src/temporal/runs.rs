@@ -51,8 +51,11 @@ impl Temporal {
     pub(super) fn runs_with_id(&self, job: &Job, id: String) -> Runs {
         let tied = job.region().map(|region| region_queue(&job.name, region));
         let task_queue = tied.or(job.policy.task_queue.clone()).unwrap_or_else(|| job_queue(&job.name));
-        let is_hosted = task_queue != job_queue(&job.name);
-        Runs { client: self.client.clone(), id, task_queue, is_hosted }
+        self.runs_on(&job.name, id, task_queue)
+    }
+
+    fn runs_on(&self, job: &str, id: String, task_queue: String) -> Runs {
+        Runs { client: self.client.clone(), id, is_hosted: task_queue != job_queue(job), task_queue }
     }
 
     /// Also finds an open run that was started under an id of someone's own.
@@ -75,9 +78,7 @@ impl Temporal {
         let listed: Vec<_> = listed.try_collect().await.context("cannot list the runs in Temporal")?;
         let with_progress = listed.into_iter().filter_map(|run| {
             let progress: Progress = run.memo().get(PROGRESS_MEMO).ok()??;
-            let (id, task_queue) = (run.id().to_owned(), run.task_queue().to_owned());
-            let is_hosted = task_queue != job_queue(&progress.job);
-            Some((Runs { client: self.client.clone(), id, task_queue, is_hosted }, progress))
+            Some((self.runs_on(&progress.job, run.id().to_owned(), run.task_queue().to_owned()), progress))
         });
         Ok(with_progress.collect())
     }

@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use bytesize::ByteSize;
 use drumlin_activities::{Job, audit};
 use serde_json::json;
 use sqlx::sqlite::SqliteConnectOptions;
@@ -19,7 +18,7 @@ use super::run;
 use crate::Drumlin;
 use crate::cli::Exit;
 use crate::job_file::JobFile;
-use crate::show::{AuditView, Output, Report};
+use crate::show::{AuditView, Output, Report, size};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Story {
@@ -82,9 +81,9 @@ async fn archive(folder: &Path, before: u64, output: Output) -> Result<Exit> {
         "{report}\n\n{}\n\nThe database went from {} to {}, and the archive takes {}.\n\n\
          To put it all back:\n  cd {}\n  drumlin restore {name} --all",
         AuditView(&audit),
-        ByteSize(before).display().si(),
-        ByteSize(after).display().si(),
-        ByteSize(audit.bytes).display().si(),
+        size(before),
+        size(after),
+        size(audit.bytes),
         folder.display()
     );
     let sizes = json!({ "before": before, "after": after });

@@ -3,18 +3,17 @@
 use anyhow::Result;
 use drumlin_activities::fleet::HOMELESS;
 use drumlin_activities::{Findings, Job, classify};
-use drumlin_proto::{Action, Scope};
+use drumlin_proto::Action;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
-use jiff::Timestamp;
 
-use super::plan::AnyPlan;
+use super::any_plan::{AnyPlan, Request};
 use crate::show::{FleetPlanView, ShardLine};
 
 const SHARDS_AT_ONCE_ON_A_SERVER: usize = 4;
 
-pub struct FleetPlan {
+pub(super) struct FleetPlan {
     lines: Vec<ShardLine>,
     /// The first shard with each tree, and its plan.
     kinds: Vec<(Job, AnyPlan)>,
@@ -23,18 +22,11 @@ pub struct FleetPlan {
 }
 
 impl FleetPlan {
-    pub async fn make(
-        job: &Job,
-        action: Action,
-        as_of: Timestamp,
-        afresh: bool,
-        scope: Option<Scope>,
-    ) -> Result<Self> {
+    pub async fn make(job: &Job, request: &Request) -> Result<Self> {
         let census = job.census().await;
         census.ensure_any(job)?;
         let shards: Vec<_> = census.shards.iter().map(|shard| job.on_shard(shard)).try_collect()?;
-        let plan =
-            async |shard: &Job| Box::pin(AnyPlan::make(shard, action, as_of, 0, afresh, scope.clone())).await;
+        let plan = async |shard: &Job| Box::pin(AnyPlan::make(shard, request.clone())).await;
         let on_a_server = async |shards: &[Job]| {
             stream::iter(shards).map(plan).buffered(SHARDS_AT_ONCE_ON_A_SERVER).collect::<Vec<_>>().await
         };
@@ -46,13 +38,13 @@ impl FleetPlan {
         for (server, error) in &census.unreachable {
             fleet.lines.push(ShardLine::held(server, classify(error).message));
         }
-        if action == Action::Restore {
+        if request.action == Action::Restore {
             let archived =
                 if census.unreachable.is_empty() { job.archived_shards().await? } else { [].into() };
             let homeless = archived.iter().filter(|shard| !census.shards.contains(shard));
             fleet.lines.extend(homeless.map(|shard| ShardLine::held(shard, HOMELESS.to_owned())));
         }
-        fleet.refuse(scope.is_some_and(|scope| !scope.key.is_empty()));
+        fleet.refuse(!request.scope.key.is_empty());
         Ok(fleet)
     }
 
