@@ -127,7 +127,7 @@ impl Cutoff {
             (_, None) if is_number => {
                 return Err(wrong("; say what it counts: age_unit = \"seconds\" or \"milliseconds\"").into());
             }
-            (Encoding::Days | Encoding::DateText, None) => {
+            (encoding, None) if encoding.is_date() => {
                 (format!("'{}'", local.date()), format!("the date in {}", age.zone_name()))
             }
             (Encoding::Micros | Encoding::DatetimeText, None) if column.zoned => {
@@ -135,7 +135,7 @@ impl Cutoff {
             }
             (Encoding::Micros | Encoding::DatetimeText, None) => (format!("'{}'", clock(local)), wall_clock),
             _ if is_sqlite => (format!("'{}'", clock(local)), wall_clock),
-            (Encoding::Days | Encoding::DateText | Encoding::Micros | Encoding::DatetimeText, Some(_)) => {
+            (encoding, Some(_)) if encoding.is_time() => {
                 return Err(wrong(", which needs no age_unit; remove that").into());
             }
             _ => {
@@ -191,10 +191,7 @@ impl Cutoff {
     }
 
     pub fn may_hold_numbers(&self) -> bool {
-        !matches!(
-            self.column.encoding(),
-            Encoding::Days | Encoding::Micros | Encoding::DateText | Encoding::DatetimeText
-        )
+        !self.column.encoding().is_time()
     }
 
     /// The cell as a count of the job's unit, if it is a number.
@@ -204,7 +201,7 @@ impl Cutoff {
             (Int16 | Int32 | Int64, _) => Some(crate::value::integer(cell) as f64),
             (Float64, _) => Some(float(cell)),
             (IntegerText | DecimalText | Text, _) => str::from_utf8(cell).ok()?.parse().ok(),
-            (Days | Micros | DateText | DatetimeText, _) => None,
+            (encoding, _) if encoding.is_time() => None,
             (_, Dynamic::Integer(value)) => Some(value as f64),
             (_, Dynamic::Real(value)) => Some(value),
             _ => None,
@@ -213,18 +210,10 @@ impl Cutoff {
 
     pub fn date_of(&self, cell: &[u8]) -> Option<jiff::civil::Date> {
         let micros = match (self.unit.zip(self.number_in(cell)), self.column.encoding()) {
-            (Some((AgeUnit::Seconds, number)), _) => (number * 1e6) as i64,
-            (Some((AgeUnit::Milliseconds, number)), _) => (number * 1e3) as i64,
-            (
-                None,
-                encoding @ (Encoding::Days | Encoding::DateText | Encoding::Micros | Encoding::DatetimeText),
-            ) => {
+            (Some((unit, number)), _) => unit.micros_in(number),
+            (None, encoding) if encoding.is_time() => {
                 let Ok(Typed::Integer(count)) = to_typed(&self.column, cell) else { return None };
-                count.checked_mul(if matches!(encoding, Encoding::Days | Encoding::DateText) {
-                    MICROS_A_DAY
-                } else {
-                    1
-                })?
+                count.checked_mul(if encoding.is_date() { MICROS_A_DAY } else { 1 })?
             }
             (None, _) => {
                 let Dynamic::Text(text) = Dynamic::read(cell) else { return None };

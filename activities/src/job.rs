@@ -145,6 +145,15 @@ impl Job {
     }
 }
 
+impl AgeUnit {
+    pub(crate) fn micros_in(self, count: f64) -> i64 {
+        match self {
+            Self::Seconds => (count * 1e6) as i64,
+            Self::Milliseconds => (count * 1e3) as i64,
+        }
+    }
+}
+
 impl Age {
     /// Rows from before this instant are old, for a run that began at `as_of`.
     pub fn cutoff(&self, as_of: Timestamp) -> Result<Timestamp> {
@@ -158,8 +167,7 @@ impl Age {
     /// The time that a value of the column stands for. A date stands for the start of its day.
     pub(crate) fn time_in(&self, text: &str) -> Option<Timestamp> {
         match self.unit.zip(text.parse::<f64>().ok()) {
-            Some((AgeUnit::Seconds, count)) => Timestamp::from_microsecond((count * 1e6) as i64).ok(),
-            Some((AgeUnit::Milliseconds, count)) => Timestamp::from_microsecond((count * 1e3) as i64).ok(),
+            Some((unit, count)) => Timestamp::from_microsecond(unit.micros_in(count)).ok(),
             None => text.parse().ok().or_else(|| self.zone.to_timestamp(text.parse::<DateTime>().ok()?).ok()),
         }
     }

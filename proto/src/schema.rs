@@ -1,8 +1,19 @@
 //! Look-ups in a table tree.
 
-use crate::{Column, Relation, Table, TableName, Tree};
+use crate::{Column, Encoding, Relation, Table, TableName, Tree};
 
 static UNNAMED: TableName = TableName { schema: String::new(), name: String::new() };
+
+impl Encoding {
+    /// A date, with or without a time of day.
+    pub fn is_time(self) -> bool {
+        self.is_date() || matches!(self, Self::Micros | Self::DatetimeText)
+    }
+
+    pub fn is_date(self) -> bool {
+        matches!(self, Self::Days | Self::DateText)
+    }
+}
 
 impl TableName {
     pub fn new(schema: impl Into<String>, name: impl Into<String>) -> Self {

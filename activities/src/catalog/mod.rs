@@ -11,12 +11,9 @@ use anyhow::{Context, Result};
 use drumlin_proto::FaultKind;
 use serde::Serialize;
 
-use crate::format::{Archive, escaped};
+use crate::format::{Archive, MONTH, YEAR, escaped};
 use crate::job::Job;
 use crate::store::StoreAddress;
-
-const YEAR: &str = "drumlin_year";
-const MONTH: &str = "drumlin_month";
 
 #[derive(Clone, Copy)]
 pub enum QueryEngine<'a> {

@@ -16,7 +16,7 @@ pub use archive::{Archive, DELETING, FILES_AT_ONCE, STAGING, restoring_key, stag
 pub use batch::{EXACT_COLUMN, FAMILY_COLUMN, FamilyRows};
 pub use batches::{Batch, Batches};
 pub use bundle::Joiner;
-pub use names::{ManifestName, Month, escaped, file_name, segment_id, sequence_of, shard_of};
+pub use names::{MONTH, ManifestName, Month, YEAR, escaped, file_name, segment_id, sequence_of, shard_of};
 pub use objects::Place;
 pub use ranged::{Part, RemoteFile};
 pub use reader::{FileReader, check_rows, checksum};

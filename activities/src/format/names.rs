@@ -5,6 +5,10 @@ use std::fmt;
 use drumlin_proto::Table;
 use percent_encoding::percent_decode_str;
 
+/// What the folders of a table are called, and so the columns that query engines make of them.
+pub const YEAR: &str = "drumlin_year";
+pub const MONTH: &str = "drumlin_month";
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub struct Month {
     pub year: i16,
@@ -25,7 +29,7 @@ impl Month {
     }
 
     pub(super) fn folder(self, table: &Table) -> String {
-        format!("{}/drumlin_year={:04}/drumlin_month={:02}", table_folder(table), self.year, self.month)
+        format!("{}/{YEAR}={:04}/{MONTH}={:02}", table_folder(table), self.year, self.month)
     }
 }
 

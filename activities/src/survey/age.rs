@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use drumlin_proto::{Column, Encoding, Engine};
+use drumlin_proto::{Column, Engine};
 use itertools::Itertools;
 use jiff::civil::Date;
 
@@ -60,8 +60,7 @@ fn records(name: &str) -> Option<Records> {
 
 /// Where the type does not say, the name must suggest a time and the first rows must hold one.
 async fn unit_if_a_time(db: &mut Db, facts: &Facts, column: &Column) -> Result<Option<Option<&'static str>>> {
-    use Encoding::{DateText, DatetimeText, Days, Micros};
-    if matches!(column.encoding(), Days | Micros | DateText | DatetimeText) {
+    if column.encoding().is_time() {
         return Ok(Some(None));
     }
     let is_sqlite = db.dialect.engine() == Engine::Sqlite;

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Forest, Surveyed};
 use crate::classify;
-use crate::format::{EXACT_COLUMN, FAMILY_COLUMN};
+use crate::format::{EXACT_COLUMN, FAMILY_COLUMN, MONTH, YEAR};
 use crate::job::Job;
 use crate::sql::{Db, Purpose};
 
@@ -124,7 +124,7 @@ fn check_table(db: &Db, job: &Job, table: &Table, findings: &mut Findings) {
             db.dialect.qualified(table.name())
         ));
     }
-    let ours = [FAMILY_COLUMN, EXACT_COLUMN, "drumlin_year", "drumlin_month"];
+    let ours = [FAMILY_COLUMN, EXACT_COLUMN, YEAR, MONTH];
     let is_ours = |name: &str| job.to().is_ok() && ours.contains(&name.to_lowercase().as_str());
     for column in table.columns.iter().filter(|column| is_ours(&column.name)) {
         findings.refusals.push(format!(

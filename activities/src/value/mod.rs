@@ -18,6 +18,10 @@ pub const MICROS_A_DAY: i64 = 86_400_000_000;
 const DAYS_1970_TO_2000: i64 = 10_957;
 const UNIX_EPOCH: DateTime = datetime(1970, 1, 1, 0, 0, 0, 0);
 
+pub fn in_hex(bytes: &[u8]) -> String {
+    format!("{HEX}{}", hex::encode(bytes))
+}
+
 /// A big-endian signed integer of any width.
 #[inline]
 pub fn integer(cell: &[u8]) -> i64 {
@@ -68,6 +72,16 @@ impl<'a> Dynamic<'a> {
             [b't', rest @ ..] => Self::Text(rest),
             _ => Self::Blob(cell.get(1..).unwrap_or_default()),
         }
+    }
+
+    fn number(text: &str) -> Option<Self> {
+        text.parse().map(Self::Integer).or_else(|_| text.parse().map(Self::Real)).ok()
+    }
+
+    fn to_cell(self) -> Vec<u8> {
+        let mut cell = Vec::new();
+        self.write(&mut cell);
+        cell
     }
 
     pub fn write(self, out: &mut Vec<u8>) {

@@ -7,15 +7,11 @@ use jiff::tz::TimeZone;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Dynamic, HEX, Typed, civil, float, integer, spell, to_typed, unspell};
+use super::{Dynamic, HEX, Typed, civil, float, in_hex, integer, spell, to_typed, unspell};
 
 fn is_dynamic(column: &Column) -> bool {
     use Encoding::*;
     matches!(column.encoding(), SqliteInteger | SqliteReal | SqliteNumeric | SqliteText | SqliteBlob)
-}
-
-fn in_hex(bytes: &[u8]) -> String {
-    format!("{HEX}{}", hex::encode(bytes))
 }
 
 /// The cell's value, if its column holds whole numbers.
@@ -128,15 +124,12 @@ pub fn cells_named(column: &Column, typed: &str) -> Vec<Vec<u8>> {
         DateText | DatetimeText => Some(text.replace('T', " ").into()),
         Int16 | Int32 | Int64 | Days | Micros => unspell(column, &text).filter(|_| bytes.is_none()),
         SqliteInteger | SqliteReal | SqliteNumeric | SqliteText | SqliteBlob => {
-            let number = text.parse().map(Dynamic::Integer).or_else(|_| text.parse().map(Dynamic::Real));
-            let values =
-                [Some(Dynamic::Text(typed.as_bytes())), number.ok(), bytes.as_deref().map(Dynamic::Blob)];
-            let cell = |value: Dynamic<'_>| {
-                let mut cell = Vec::new();
-                value.write(&mut cell);
-                cell
-            };
-            return values.into_iter().flatten().map(cell).collect();
+            let values = [
+                Some(Dynamic::Text(typed.as_bytes())),
+                Dynamic::number(&text),
+                bytes.as_deref().map(Dynamic::Blob),
+            ];
+            return values.into_iter().flatten().map(Dynamic::to_cell).collect();
         }
     };
     Vec::from_iter(cell)

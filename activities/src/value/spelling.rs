@@ -3,13 +3,13 @@
 use drumlin_proto::{Column, Encoding};
 use uuid::Uuid;
 
-use super::{DAYS_1970_TO_2000, Dynamic, HEX, MICROS_A_DAY, civil, infinity, integer, unix_micros};
+use super::{DAYS_1970_TO_2000, Dynamic, HEX, MICROS_A_DAY, civil, in_hex, infinity, integer, unix_micros};
 
 const MICROS_1970_TO_2000: i64 = DAYS_1970_TO_2000 * MICROS_A_DAY;
 
 pub fn spell(column: &Column, cell: &[u8]) -> String {
     let readable = readable(column, cell).filter(|text| unspell(column, text).as_deref() == Some(cell));
-    readable.unwrap_or_else(|| format!("{HEX}{}", hex::encode(cell)))
+    readable.unwrap_or_else(|| in_hex(cell))
 }
 
 fn readable(column: &Column, cell: &[u8]) -> Option<String> {
@@ -52,15 +52,8 @@ pub fn unspell(column: &Column, text: &str) -> Option<Vec<u8>> {
         Days => (since_2000(MICROS_A_DAY, i32::MAX.into())? as i32).to_be_bytes().into(),
         Micros => since_2000(1, i64::MAX)?.to_be_bytes().into(),
         SqliteInteger | SqliteReal | SqliteNumeric | SqliteText | SqliteBlob => {
-            let value = match text.strip_prefix('\'').and_then(|text| text.strip_suffix('\'')) {
-                Some(quoted) => Dynamic::Text(quoted.as_bytes()),
-                None => {
-                    text.parse().map(Dynamic::Integer).or_else(|_| text.parse().map(Dynamic::Real)).ok()?
-                }
-            };
-            let mut cell = Vec::new();
-            value.write(&mut cell);
-            cell
+            let quoted = text.strip_prefix('\'').and_then(|text| text.strip_suffix('\''));
+            quoted.map(|quoted| Dynamic::Text(quoted.as_bytes())).or_else(|| Dynamic::number(text))?.to_cell()
         }
     })
 }

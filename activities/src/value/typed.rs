@@ -229,8 +229,7 @@ mod tests {
                 .into_iter()
                 .chain(reals)
             {
-                let mut cell = Vec::new();
-                value.write(&mut cell);
+                let cell = value.to_cell();
                 for encoding in [SqliteInteger, SqliteReal, SqliteText, SqliteBlob] {
                     fits(&column(encoding, 0), &cell);
                 }

@@ -12,7 +12,7 @@ use crate::family::{Kin, child_tables, field_of};
 use crate::format::{EXACT_COLUMN, Stored};
 use crate::rows::Row;
 use crate::shelf::{JOB, Lot, RECORD, SEGMENT, empty_lot};
-use crate::value::{HEX, spell, unspell};
+use crate::value::{in_hex, spell, unspell};
 
 /// The server's limit is 16 MB. Rows that would take a document past this begin documents of their own.
 const MOST_DOCUMENT_BYTES: usize = 15 << 20;
@@ -44,7 +44,7 @@ fn row_document(tree: &Tree, number: usize, row: Row<'_>) -> Document {
         let (name, value) = (field_name(&column.name), cell.map_or(Bson::Null, |cell| to_bson(column, cell)));
         if let Some(cell) = cell.filter(|cell| from_bson(column, &value).as_deref() != Some(cell)) {
             let spelled = Some(spell(column, cell)).filter(|text| !text.contains('\0'));
-            exact.insert(&name, spelled.unwrap_or_else(|| format!("{HEX}{}", hex::encode(cell))));
+            exact.insert(&name, spelled.unwrap_or_else(|| in_hex(cell)));
         }
         document.insert(name, value);
     }
