@@ -6,14 +6,13 @@ use drumlin_proto::{Bookmark, FaultKind};
 use super::expression::Expression;
 use super::item::Item;
 use super::keys::KeyFiles;
-use super::scan::{Seen, all_of, lock, turn_page};
+use super::scan::{Refusal, Seen, all_of, lock, turn_page};
 use super::selection::Verdict;
 use super::session::{Scan, Session};
 use super::step::Step;
 use super::write::Written;
 use crate::failpoint;
 
-pub const NO_LONGER: &str = "changed since it was read, or fails `where`";
 const KEYS_AT_ONCE: (usize, usize) = (16, 5_000);
 
 pub async fn delete(step: &Step<'_>) -> Result<()> {
@@ -42,15 +41,11 @@ async fn delete_old(session: &Session<'_>, mut items: Vec<Item>, at_once: Option
             failpoint::hit("dynamo.judged").await?;
             Ok(match session.delete(&item, session.selection.still_holds(&item)).await? {
                 Written::Done(_) | Written::Refused { found: None, is_in_doubt: true } => None,
-                Written::Refused { found, .. } => Some(found.is_some()),
+                Written::Refused { found, .. } => Some(Refusal::of(found)),
             })
         })
     };
-    let still_there = all_of(session.each(items, at_once, delete).await)?
-        .into_iter()
-        .flatten()
-        .filter(|is_there| *is_there);
-    still_there.for_each(|_| seen.stays(NO_LONGER));
+    seen.note_refusals(all_of(session.each(items, at_once, delete).await)?);
     Ok(seen)
 }
 

@@ -35,7 +35,26 @@ pub struct Seen {
     pub fingerprint: u64,
 }
 
+/// Why an item that a page had was not changed.
+#[derive(PartialEq)]
+pub enum Refusal {
+    Gone,
+    Changed,
+}
+
+impl Refusal {
+    pub fn of(found: Option<Item>) -> Self {
+        if found.is_some() { Self::Changed } else { Self::Gone }
+    }
+}
+
 impl Seen {
+    pub fn note_refusals(&mut self, outcomes: Vec<Option<Refusal>>) {
+        for _ in outcomes.iter().filter(|outcome| **outcome == Some(Refusal::Changed)) {
+            self.stays("changed since it was read, or fails `where`");
+        }
+    }
+
     pub fn stays(&mut self, reason: impl Into<String>) {
         add_counts(&mut self.stayed, [(reason.into(), 1)]);
     }

@@ -6,8 +6,7 @@ use jiff::Timestamp;
 
 use super::client::ask;
 use super::item::Item;
-use super::purge::NO_LONGER;
-use super::scan::{Seen, all_of};
+use super::scan::{Refusal, Seen, all_of};
 use super::session::{Page, Scan, Session};
 use super::step::Step;
 use super::table::Table;
@@ -102,7 +101,7 @@ pub async fn set(step: &Step<'_>) -> Result<()> {
                 {
                     None
                 }
-                Written::Refused { found, .. } => Some(found.is_some()),
+                Written::Refused { found, .. } => Some(Refusal::of(found)),
             })
         })
     };
@@ -117,9 +116,7 @@ pub async fn set(step: &Step<'_>) -> Result<()> {
                 (false, Some(expiry)) => bare.push((item, expiry)),
             }
         }
-        let still_there =
-            all_of(session.each(bare, None, set).await)?.into_iter().flatten().filter(|is_there| *is_there);
-        still_there.for_each(|_| seen.stays(NO_LONGER));
+        seen.note_refusals(all_of(session.each(bare, None, set).await)?);
         Ok(seen)
     };
     let filter = session.selection.filter.clone();
