@@ -2,7 +2,7 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=drumlin");
-    let files = ["schema", "archive", "backfill", "purge", "whole", "dynamo", "fleet", "run"]
+    let files = ["schema", "archive", "backfill", "purge", "whole", "dynamo", "fleet", "run", "steps"]
         .map(|name| format!("drumlin/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     pbjson_build::Builder::new()
