@@ -4,21 +4,18 @@
 //! of `{"id": [A, B]}` to `/many` answer for several, both as a list `items` and as an object `by_id`.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use http_body_util::{BodyExt, Full};
-use hyper::body::{Bytes, Incoming};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
+use hyper::body::Incoming;
 use hyper::{Request, Response};
-use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
-use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
+use crate::mock::{Reply, lock, serve};
 use crate::{unique_name, wait_for};
 
 pub struct Api {
@@ -89,9 +86,8 @@ impl Api {
             calls: Vec::new(),
         }));
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
-        let url = format!("http://{}", listener.local_addr()?);
-        runtime.spawn(serve(listener, state.clone()));
+        let shared = state.clone();
+        let (url, _) = serve(&runtime, move |request| respond(request, shared.clone()))?;
         Ok(Self { url, token, state, _serves_until_dropped: runtime })
     }
 
@@ -114,20 +110,7 @@ impl Api {
     }
 }
 
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().expect("no panic under this lock")
-}
-
-async fn serve(listener: TcpListener, state: Arc<Mutex<State>>) -> Result<()> {
-    loop {
-        let ((stream, _), state) = (listener.accept().await?, state.clone());
-        stream.set_nodelay(true)?;
-        let service = service_fn(move |request| respond(request, state.clone()));
-        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-    }
-}
-
-async fn respond(request: Request<Incoming>, state: Arc<Mutex<State>>) -> Result<Response<Full<Bytes>>> {
+async fn respond(request: Request<Incoming>, state: Arc<Mutex<State>>) -> Reply {
     let (head, body) = request.into_parts();
     let is_many = head.uri.path() == "/many";
     let keys = keys_in(&head.uri, &body.collect().await?.to_bytes(), is_many);

@@ -1,8 +1,8 @@
 //! A user's working folder: a job file with one job, a store, and a `DRUMLIN_HOME`.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
@@ -207,10 +207,6 @@ impl Project {
         self.store.archive(&self.job)
     }
 
-    pub fn gate(&self, failpoint: &str) -> Gate {
-        Gate { failpoint: failpoint.to_owned(), path: self.path().join(unique_name("gate")) }
-    }
-
     /// The embedded Temporal server, if it is running.
     pub fn embedded_server(&self) -> Option<Pid> {
         let record = fs::read(self.home().join("temporal/server.json")).ok()?;
@@ -246,46 +242,4 @@ fn binary() -> PathBuf {
     let this = std::env::current_exe().expect("the program has a path");
     let folder = this.ancestors().skip(1).find(|folder| !folder.ends_with("deps"));
     folder.expect("the program is in a folder").join("drumlin")
-}
-
-/// Holds a command at a failpoint until the test opens it, so that no test depends on timing.
-pub struct Gate {
-    failpoint: String,
-    path: PathBuf,
-}
-
-impl Gate {
-    /// Starts the command, and returns once it stands at the gate.
-    pub fn hold(&self, invocation: Invocation) -> Result<Process> {
-        self.hold_with("", invocation)
-    }
-
-    pub fn hold_with(&self, other_failpoints: impl fmt::Display, invocation: Invocation) -> Result<Process> {
-        let mut process = invocation.failpoints(format!("{self};{other_failpoints}")).spawn()?;
-        self.wait_for(&mut process)?;
-        Ok(process)
-    }
-
-    pub fn wait_for(&self, process: &mut Process) -> Result<()> {
-        wait_for(&self.failpoint, || process.ensure_running().map(|()| self.is_reached().then_some(())))
-    }
-
-    /// The setting for a gate that lets its first hits through.
-    pub fn after(&self, hits: u32) -> String {
-        self.to_string().replacen('=', &format!("={hits}+"), 1)
-    }
-
-    pub fn is_reached(&self) -> bool {
-        self.path.with_extension("reached").exists()
-    }
-
-    pub fn open(&self) -> Result<()> {
-        Ok(fs::write(&self.path, "")?)
-    }
-}
-
-impl fmt::Display for Gate {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}=wait({})", self.failpoint, self.path.display())
-    }
 }

@@ -5,23 +5,20 @@ mod proxy;
 mod writer;
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
 
 pub use proxy::{Call, Proxy, Trouble};
 pub use writer::{Writer, Written};
 
+use crate::connection::RUNTIME;
 use crate::{Invocation, Process, Project, Servers, Signal, StoreKind, unique_name, wait_for};
 
 /// Ages in seconds: in 2015, too far back for a TTL, and in 2100.
 pub const OLD: u64 = 1_420_070_400;
 pub const YOUNG: u64 = 4_102_444_800;
 pub const EXPIRED: &str = "age_column = \"at\"\nage_unit = \"seconds\"\nolder_than = \"30 days\"";
-
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime starts"));
 
 /// By `id`.
 pub type Items = BTreeMap<String, Value>;

@@ -2,22 +2,20 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use http_body_util::{BodyExt, Full};
-use hyper::body::{Bytes, Incoming};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use hyper::{Request, Response};
-use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::{Emulator, RUNTIME};
+use super::Emulator;
+use crate::connection::RUNTIME;
+use crate::mock::{Reply, lock, serve};
 use crate::wait_for;
 
 const WRITES: [&str; 4] = ["PutItem", "UpdateItem", "DeleteItem", "TransactWriteItems"];
@@ -80,9 +78,10 @@ impl Proxy {
             item_bytes: None,
             calls: Vec::new(),
         }));
-        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
-        let url = format!("http://{}", listener.local_addr()?);
-        Ok(Self { url, server: RUNTIME.spawn(serve(listener, emulator, state.clone())), state })
+        let shared = state.clone();
+        let (url, server) =
+            serve(&RUNTIME, move |request| respond(request, emulator.clone(), shared.clone()))?;
+        Ok(Self { url, state, server })
     }
 
     pub fn have_a_bad_day(&self) {
@@ -149,19 +148,6 @@ impl Drop for Proxy {
     }
 }
 
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().expect("no panic under this lock")
-}
-
-async fn serve(listener: TcpListener, emulator: Emulator, state: Arc<Mutex<State>>) -> Result<()> {
-    loop {
-        let ((stream, _), emulator, state) = (listener.accept().await?, emulator.clone(), state.clone());
-        stream.set_nodelay(true)?;
-        let service = service_fn(move |request| respond(request, emulator.clone(), state.clone()));
-        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-    }
-}
-
 impl State {
     fn trouble_for(&mut self, operation: &str, request: &mut Value) -> Option<Trouble> {
         if !self.is_bad_day {
@@ -186,11 +172,7 @@ impl State {
     }
 }
 
-async fn respond(
-    request: Request<Incoming>,
-    emulator: Emulator,
-    state: Arc<Mutex<State>>,
-) -> Result<Response<Full<Bytes>>> {
+async fn respond(request: Request<Incoming>, emulator: Emulator, state: Arc<Mutex<State>>) -> Reply {
     let (at, (head, body)) = (Instant::now(), request.into_parts());
     let operation = head.headers["x-amz-target"].to_str()?.rsplit('.').next().unwrap_or_default().to_owned();
     let mut request: Value = serde_json::from_slice(&body.collect().await?.to_bytes())?;
