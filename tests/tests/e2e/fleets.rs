@@ -304,6 +304,25 @@ fn each_tenant_has_its_own_rows_in_a_shared_destination(store: StoreKind, to: &s
 }
 
 #[test]
+fn verify_tells_the_tenants_of_a_shared_archive_table_apart() -> Result<()> {
+    let tenants = Tenants::new(&Servers::shared(), StoreKind::Sql(Engine::Postgres), 2, "", ARCHIVE)?;
+    let project = &tenants.project;
+    project.run().report()?;
+    let misfile =
+        "UPDATE crumbs_archive SET drumlin_segment = '0000000009-a' WHERE drumlin_job LIKE '%@t2_orders'";
+    assert_eq!(project.store.tables.as_ref().expect("archive tables").execute(misfile)?, 5);
+
+    project.drumlin("verify JOB --shard t1_orders").exits(0)?;
+    let Verification { problems, .. } = project.drumlin("verify JOB").exits(3)?.json()?;
+    assert_eq!(problems.len(), 2, "{problems:?}");
+    assert!(
+        problems[0].contains("crumbs_archive has 0 rows") && problems[1].contains("in no manifest"),
+        "{problems:?}"
+    );
+    Ok(())
+}
+
+#[test]
 fn a_backfill_finds_bare_names_in_each_tenants_schema() -> Result<()> {
     let job = "kind = 'backfill'\ntable = 'cookies'\nall_rows = true\nset = { is_old = '(SELECT count(*) FROM crumbs)' }";
     let Tenants { database, project } = Tenants::new(&Servers::shared(), StoreKind::Folder, 2, "", job)?;
