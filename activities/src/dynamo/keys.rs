@@ -116,19 +116,27 @@ impl<'a> KeyFiles<'a> {
 
     fn read_csv(&self, path: &Path, offset: u64, most: usize) -> Result<(Vec<Item>, u64)> {
         let unreadable = |error: csv::Error| wrong(path, error);
-        let mut reader = csv::Reader::from_path(path).map_err(unreadable)?;
-        let positions = self.positions(path, &reader.headers().map_err(unreadable)?.iter().collect_vec())?;
+        let mut reader = csv::ReaderBuilder::new().flexible(true).from_path(path).map_err(unreadable)?;
+        let header = reader.headers().map_err(unreadable)?.clone();
+        let positions = self.positions(path, &header.iter().collect_vec())?;
         if offset > 0 {
             reader.seek(csv::Position::new().set_byte(offset).clone()).map_err(unreadable)?;
         }
         let (mut keys, mut record) = (Vec::new(), csv::StringRecord::new());
         while keys.len() < most && reader.read_record(&mut record).map_err(unreadable)? {
+            if record.iter().all(|field| field.trim().is_empty()) {
+                continue;
+            }
             let values =
                 self.table.key.iter().zip(&positions).map(|((_, kind), at)| typed(kind, &record[*at]));
+            let key = match record.len() == header.len() {
+                true => self.key(values),
+                false => Err(format!("it has {} fields, and the header {}", record.len(), header.len())),
+            };
             let place = |at: &csv::Position| {
                 if offset == 0 { format!("line {}", at.line()) } else { format!("byte {}", at.byte()) }
             };
-            keys.push(self.key(values).map_err(|how| {
+            keys.push(key.map_err(|how| {
                 wrong(path, format!("{}: {how}", record.position().map(place).unwrap_or_default()))
             })?);
         }

@@ -121,8 +121,10 @@ fn keys_come_from_a_folder_of_parquet_and_a_bad_one_is_named() -> Result<()> {
         |item: &Value| !(id(50)..id(90)).contains(&item["id"]["S"].as_str().unwrap_or_default().to_owned());
     assert_eq!(table.items()?, table.original_where(|item| !(is_old(item) && is_listed(item))));
 
-    std::fs::write(folder.join("a.csv"), "id,part\nitem-00052,3\nitem-00053,1.2E+11\n")?;
-    table.run().exits(2)?.says(&["a.csv: line 3: `part` is not a whole"]).map(drop)
+    std::fs::write(folder.join("a.csv"), "id,part\nitem-00052,3,3\n")?;
+    table.run().exits(2)?.says(&["a.csv: line 2: it has 3 fields"])?;
+    std::fs::write(folder.join("a.csv"), "id,part\nitem-00052,3\n  \n,\nitem-00053,1.2E+11\n")?;
+    table.run().exits(2)?.says(&["a.csv: line 5: `part` is not a whole"]).map(drop)
 }
 
 #[test]
