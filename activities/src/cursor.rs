@@ -15,6 +15,8 @@ const UNPROBED_WINDOWS: u32 = 15;
 const MOST_SOUGHT_ROWS: u64 = 10_000;
 /// Keeps seeks that fail to a small part of the time.
 const WALK_FOR_EACH_FAILED_SEEK: u32 = 30;
+/// Where one row in this many matches, a walk finds them for less than a seek does.
+const DENSE: u64 = 16;
 
 #[derive(Clone)]
 pub struct Window {
@@ -48,6 +50,8 @@ pub struct Cursor {
     unprobed: u32,
     descending: bool,
     next_seek: Option<Instant>,
+    /// The last window was dense, or was sought and so says nothing of that.
+    walks_next: bool,
 }
 
 impl Cursor {
@@ -58,6 +62,7 @@ impl Cursor {
             unprobed: 0,
             descending: false,
             next_seek: None,
+            walks_next: false,
         }
     }
 
@@ -106,7 +111,7 @@ impl Cursor {
     /// or a clean-up costs what it deletes, and not what the table holds.
     pub async fn seek(&mut self, db: &mut Db, target: &Target, most: u64) -> Result<Option<Window>> {
         let (began, most) = (Instant::now(), most.min(self.pacer.size()).min(MOST_SOUGHT_ROWS));
-        if self.next_seek.is_some_and(|next| began < next) {
+        if self.walks_next || self.next_seek.is_some_and(|next| began < next) {
             return Ok(None);
         }
         let Some(keys) = target.seek(db, &self.range, most).await? else {
@@ -153,6 +158,7 @@ impl Cursor {
     /// Learns from a window whose rows took `weight`.
     pub fn record(&mut self, window: &Window, weight: u64) {
         self.pacer.record(window.rows.max(1), window.started.elapsed(), weight);
+        self.walks_next = !window.among.is_empty() || weight * DENSE >= window.rows;
     }
 
     /// Moves upward, past the window.

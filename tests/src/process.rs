@@ -149,7 +149,7 @@ impl Process {
     }
 
     /// `getrusage` would count the embedded server too.
-    fn peak_memory(&self) -> Option<u64> {
+    pub fn peak_memory(&self) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).ok()?;
         let kilobytes = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
         Some(kilobytes.parse::<u64>().ok()? * 1024)

@@ -59,6 +59,12 @@ impl Live {
         ledger.entries(&mut self.db, segment).await
     }
 
+    /// The number of the job's newest segment, by now.
+    pub async fn sequence(&mut self) -> Result<u64> {
+        let Some(ledger) = &self.ledger else { return Ok(0) };
+        ledger.sequence(&mut self.db).await
+    }
+
     /// What tells a record from the others in the source.
     pub fn identity(&self, found: &Record) -> (String, String) {
         let root = self.roots.iter().find(|root| root.label == found.table && !root.record_key().is_empty());

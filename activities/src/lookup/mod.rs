@@ -200,7 +200,9 @@ async fn look(
     }
     failpoint::hit("get.source").await?;
     let ((older, reach), mut recent) = (indexed?, Vec::new());
-    for _ in 0..TRIES {
+    // Without a segment past the index's end, nothing has moved either way since the look-up began.
+    let is_settled = sequence == reach && reach > 0 && live.sequence().await? == reach;
+    for _ in 0..if is_settled { 0 } else { TRIES } {
         recent = archived::recent(archive, Some(&mut live), wanted, reach).await?;
         if is_unique && !(recent.is_empty() && older.is_empty()) {
             break;

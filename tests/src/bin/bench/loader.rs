@@ -16,8 +16,17 @@ pub struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     pub fn new(engine: Engine, tree: &'a Tree) -> Result<Self> {
+        Self::reshaped(engine, tree, "")
+    }
+
+    /// With statements that change the tables once they are filled.
+    pub fn reshaped(engine: Engine, tree: &'a Tree, statements: &str) -> Result<Self> {
         let template = Database::new(engine)?;
         tree.fill(&template)?;
+        if !statements.is_empty() {
+            let compact = if engine == Engine::Postgres { "VACUUM FULL" } else { "OPTIMIZE TABLE" };
+            template.execute(statements).and(template.execute(&format!("{compact} {}", tree.root())))?;
+        }
         if engine == Engine::Postgres {
             template.execute("CREATE EXTENSION pg_prewarm")?;
             template.execute("VACUUM (FREEZE, ANALYZE)")?;

@@ -4,12 +4,15 @@ mod allowance;
 mod backfills;
 mod capacity;
 mod contenders;
+mod delay;
 mod latency;
 mod loader;
 mod lookups;
+mod plans;
 mod purges;
 mod restores;
 mod results;
+mod untuned;
 mod wholes;
 mod workloads;
 
@@ -40,6 +43,12 @@ struct Options {
     days: u64,
 }
 
+impl Options {
+    fn names(&self, workload: &str) -> bool {
+        self.names.is_empty() || self.names.iter().any(|part| workload.contains(part))
+    }
+}
+
 /// One run of one contender.
 pub struct Sample {
     pub ended: Instant,
@@ -51,7 +60,9 @@ pub struct Sample {
 type Measure = fn(&Options) -> Result<String>;
 
 /// The workloads that have a table of their own.
-const SPECIAL: [(&str, Measure); 5] = [
+const SPECIAL: [(&str, Measure); 7] = [
+    (untuned::NAME, untuned::measure),
+    (plans::NAME, plans::measure),
     (wholes::NAME, wholes::measure),
     (latency::NAME, latency::measure),
     (lookups::NAME, lookups::measure),
@@ -61,7 +72,8 @@ const SPECIAL: [(&str, Measure); 5] = [
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let named = |name: &str| options.names.is_empty() || options.names.iter().any(|part| name.contains(part));
+    // A name such as `untuned-mysql-uuid` picks lines of that workload's table.
+    let named = |name: &str| options.names(name) || options.names.iter().any(|part| part.starts_with(name));
     let chosen: Vec<_> = WORKLOADS.iter().filter(|workload| named(workload.name)).collect();
     let known: Vec<_> =
         WORKLOADS.iter().map(|workload| workload.name).chain(SPECIAL.map(|(name, _)| name)).collect();

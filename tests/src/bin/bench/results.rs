@@ -51,7 +51,7 @@ pub fn lines(workload: &str, measured: &[Measured]) -> String {
             (entry.rows > 0).then(|| format!("{:.0}", entry.rows as f64 / median)),
             ratio.map(|ratio| format!("{ratio:.2}×")),
             entry.longest_transaction().map(|time| format!("{} ms", time.as_millis())),
-            entry.peak_memory().map(|bytes| format!("{} MB", bytes / 1_000_000)),
+            entry.peak_memory().map(megabytes),
         ];
         format!(
             "| {workload} | {} | {} |\n",
@@ -69,4 +69,8 @@ pub fn quantile(times: &[Duration], share: f64) -> Duration {
     let place = times.len().saturating_sub(1) as f64 * share;
     let at = |place: f64| times.get(place as usize).copied().unwrap_or_default();
     (at(place.floor()) + at(place.ceil())) / 2
+}
+
+pub fn megabytes(bytes: u64) -> String {
+    format!("{} MB", bytes / 1_000_000)
 }
