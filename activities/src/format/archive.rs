@@ -21,7 +21,8 @@ use crate::fault::is_damage;
 use crate::shelf::Shelf;
 use crate::store::{OWN, Store};
 
-pub const FILES_AT_ONCE: usize = 4;
+/// Enough to hide a far store's delay.
+pub const FILES_AT_ONCE: usize = 16;
 
 const FLEET: &str = "_drumlin/fleet/";
 const MANIFESTS: &str = "_drumlin/manifests/";

@@ -6,6 +6,7 @@ use std::io::{BufReader, Read, Seek};
 use anyhow::Result;
 use drumlin_proto::{DataFile, Fault, FaultKind, Table};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use tokio::sync::Semaphore;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::batch::{self, FamilyRows};
@@ -75,8 +76,12 @@ fn inexact(file: &DataFile, how: &str) -> Fault {
 
 /// Decodes every row, as a restore would.
 pub async fn check_rows(contents: File, file: &DataFile, tables: &[Table]) -> Result<()> {
+    // A reader holds a page of each column.
+    static READERS: Semaphore = Semaphore::const_new(4);
+    let permit = READERS.acquire().await?;
     let mut reader = FileReader::open(contents, file, tables)?;
     let read_all = move || {
+        let _permit = permit;
         while reader.next_rows()?.is_some() {}
         Ok(())
     };

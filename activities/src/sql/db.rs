@@ -1,5 +1,7 @@
 //! One connection to the source, with deadlines and with errors that quote no row.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -63,6 +65,8 @@ pub struct Db {
     /// meant for a transaction can run outside it.
     session: Option<Box<dyn Session>>,
     in_transaction: bool,
+    /// Answers by their query, while a snapshot is open.
+    remembered: Option<HashMap<String, Arc<[Record]>>>,
     /// A second connection that ends this one's waits. It is kept, so that none is opened under a lock.
     pub(super) watcher: Option<Box<Db>>,
 }
@@ -75,6 +79,7 @@ impl Db {
             dialect,
             session: Some(session),
             in_transaction: false,
+            remembered: None,
             watcher: None,
         })
     }
@@ -88,6 +93,7 @@ impl Db {
                 *self = Self::connect(&self.source).await?;
             }
             self.in_transaction = true;
+            self.remembered = (kind == Transaction::Snapshot).then(HashMap::new);
             let schema = self.source.schema.iter().map(|schema| dialect.search_first(schema));
             self.execute(&[dialect.begin(kind)].into_iter().chain(schema).join("; ")).await?;
             if kind != Transaction::Rows || dialect.take_writers_slot(self, slots).await? {
@@ -100,11 +106,12 @@ impl Db {
 
     pub async fn commit(&mut self) -> Result<()> {
         self.execute(&self.dialect.end("COMMIT")).await?;
-        self.in_transaction = false;
+        (self.in_transaction, self.remembered) = (false, None);
         Ok(())
     }
 
     pub async fn rollback(&mut self) {
+        self.remembered = None;
         if std::mem::take(&mut self.in_transaction)
             && self.execute(&self.dialect.end("ROLLBACK")).await.is_err()
         {
@@ -126,6 +133,18 @@ impl Db {
     pub async fn records(&mut self, sql: &str) -> Result<Vec<Record>> {
         let session = self.take_session()?;
         self.call(session, |mut session| Box::pin(async move { (session.records(sql).await, session) })).await
+    }
+
+    /// For a query that is costly and asked for each table. A snapshot runs it only once.
+    pub async fn records_once(&mut self, sql: &str) -> Result<Arc<[Record]>> {
+        if let Some(records) = self.remembered.as_ref().and_then(|known| known.get(sql)) {
+            return Ok(records.clone());
+        }
+        let records = Arc::<[_]>::from(self.records(sql).await?);
+        if let Some(known) = &mut self.remembered {
+            known.insert(sql.to_owned(), records.clone());
+        }
+        Ok(records)
     }
 
     /// The records, each of exactly `N` columns.

@@ -22,36 +22,40 @@ impl MySql {
         )
     }
 
-    /// InnoDB's own list of the foreign keys to these tables, which hides none. MariaDB asks PROCESS for it.
-    fn all_foreign_keys_to(&self, tables: &[&TableName]) -> String {
-        let (view, encode) =
-            if self.mariadb { ("innodb_sys_foreign", true) } else { ("innodb_foreign", false) };
-        let part = |name: &str| match encode {
+    /// InnoDB's own list of foreign keys, which hides none. MariaDB asks PROCESS for it.
+    fn all_foreign_keys(&self) -> &'static str {
+        if self.mariadb {
+            "information_schema.innodb_sys_foreign"
+        } else {
+            "information_schema.innodb_foreign"
+        }
+    }
+
+    /// The table as that list names it.
+    fn innodb_name(&self, name: &TableName) -> String {
+        let part = |name: &str| match self.mariadb {
             true => format!("CAST(CONVERT({} USING filename) AS BINARY)", self.text(name)),
             false => self.text(name),
         };
-        let names = tables
-            .iter()
-            .map(|name| format!("CONCAT({}, '/', {})", part(&name.schema), part(&name.name)))
-            .join(", ");
-        format!("information_schema.{view} WHERE CAST(ref_name AS BINARY) IN ({names})")
+        format!("CONCAT({}, '/', {})", part(&name.schema), part(&name.name))
     }
 
-    async fn triggers(&self, db: &mut Db, name: &TableName, event: &str) -> Result<Vec<String>> {
+    /// Each trigger's event and name.
+    async fn triggers(&self, db: &mut Db, name: &TableName) -> Result<Vec<[String; 2]>> {
         let sql = format!(
-            "SELECT trigger_name FROM information_schema.triggers WHERE event_object_schema = {} AND event_object_table = {}
-             AND event_manipulation = '{event}' AND trigger_name NOT REGEXP '{OF_A_SWAP}' ORDER BY 1",
+            "SELECT event_manipulation, trigger_name FROM information_schema.triggers
+             WHERE event_object_schema = {} AND event_object_table = {} AND trigger_name NOT REGEXP '{OF_A_SWAP}' ORDER BY 2",
             self.text(&name.schema),
             self.text(&name.name)
         );
-        Ok(db.records(&sql).await?.concat())
+        db.list(&sql).await
     }
 
     async fn hidden_children(&self, db: &mut Db, name: &TableName) -> Result<Option<String>> {
-        let children = db
-            .records(&format!("SELECT for_name FROM {}", self.all_foreign_keys_to(&[name])))
-            .await?
-            .concat();
+        let parent = db.text(&format!("SELECT {}", self.innodb_name(name))).await?;
+        let all =
+            db.records_once(&format!("SELECT ref_name, for_name FROM {}", self.all_foreign_keys())).await?;
+        let children = all.iter().filter(|key| key[0] == parent).map(|key| &key[1]).collect_vec();
         let seen =
             self.foreign_keys(db, name).await?.into_iter().filter(|key| key.parent() == name).collect_vec();
         let is_seen = |child: &str| {
@@ -180,30 +184,37 @@ impl Catalog for MySql {
                 self.qualified(name)
             ));
         }
-        let outline = self.outline(db, name).await?;
+        let (outline, triggers) = (self.outline(db, name).await?, self.triggers(db, name).await?);
+        let on = |wanted: &str| {
+            triggers.iter().filter(|[event, _]| event == wanted).map(|[_, name]| name.clone()).collect()
+        };
         Ok(Facts {
-            table: Table { delete_triggers: self.triggers(db, name, "DELETE").await?, ..outline.table },
+            table: Table { delete_triggers: on("DELETE"), ..outline.table },
             rows: rows.parse().unwrap_or_default(),
             bytes: bytes.parse().unwrap_or_default(),
             refusals,
-            insert_triggers: self.triggers(db, name, "INSERT").await?,
-            update_triggers: self.triggers(db, name, "UPDATE").await?,
+            insert_triggers: on("INSERT"),
+            update_triggers: on("UPDATE"),
             ..outline
         })
     }
 
     async fn foreign_keys(&self, db: &mut Db, name: &TableName) -> Result<Vec<Relation>> {
+        // The server goes through all its keys to find those to one table, so a whole schema's cost no more.
         // A key whose rule is hidden comes without one, and its table then fails the check of grants.
         let sql = format!(
             "SELECT k.constraint_name, k.table_schema, k.table_name, k.column_name,
                k.referenced_table_schema, k.referenced_table_name, k.referenced_column_name, COALESCE(r.delete_rule, 'UNKNOWN'), 1
              FROM information_schema.key_column_usage k LEFT JOIN information_schema.referential_constraints r
                ON r.constraint_schema = k.table_schema AND r.table_name = k.table_name AND r.constraint_name = k.constraint_name
-             WHERE k.referenced_table_name IS NOT NULL AND ({} OR {}) ORDER BY 2, 3, 1, k.ordinal_position",
-            self.is("k.referenced_", name),
-            self.is("k.", name)
+             WHERE k.referenced_table_name IS NOT NULL AND (k.referenced_table_schema = {schema} OR k.table_schema = {schema})
+             ORDER BY 2, 3, 1, k.ordinal_position",
+            schema = self.text(&name.schema)
         );
-        Ok(relations(db.list(&sql).await?))
+        let is_table = |ends: &[String]| (&ends[0], &ends[1]) == (&name.schema, &name.name);
+        let parts = db.records_once(&sql).await?;
+        let ours = parts.iter().filter(|part| is_table(&part[1..]) || is_table(&part[4..]));
+        Ok(relations(ours.filter_map(|part| part.clone().try_into().ok()).collect()))
     }
 
     fn stamp_query(&self, tables: &[&TableName]) -> String {
@@ -214,8 +225,9 @@ impl Catalog for MySql {
              WHERE table_schema IN ({schemas}) AND table_name IN ({names});
              SELECT trigger_name, created FROM information_schema.triggers
              WHERE event_object_schema IN ({schemas}) AND event_object_table IN ({names});
-             SELECT id, for_name, type FROM {}",
-            self.all_foreign_keys_to(tables)
+             SELECT id, for_name, type FROM {} WHERE CAST(ref_name AS BINARY) IN ({})",
+            self.all_foreign_keys(),
+            tables.iter().map(|name| self.innodb_name(name)).join(", ")
         )
     }
 
@@ -236,7 +248,7 @@ impl Catalog for MySql {
             Purpose::Ledger => &["SELECT", "INSERT", "UPDATE", "DELETE"],
             Purpose::CreateLedger => &["CREATE", "SELECT", "INSERT", "UPDATE", "DELETE"],
         };
-        let lines = db.records("SHOW GRANTS").await?.concat();
+        let lines = db.records_once("SHOW GRANTS").await?.concat();
         let missing = needed.iter().filter(|privilege| !grants::allow(&lines, privilege, name)).join(", ");
         if missing.is_empty() {
             return Ok(Vec::new());
