@@ -1,8 +1,11 @@
 //! Sizes chunks so that each takes about a tenth of a second.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub const TARGET: Duration = Duration::from_millis(100);
+const TARGET: Duration = Duration::from_millis(100);
+const GIVING_WAY: Duration = Duration::from_millis(25);
 const LONGEST_TARGET: Duration = Duration::from_secs(1);
 const FIRST_SIZE: f64 = 500.0;
 const GROWTH: f64 = 1.5;
@@ -19,15 +22,26 @@ pub struct Pacer {
     largest: f64,
     quickest: Duration,
     target: Duration,
+    gives_way: Arc<AtomicBool>,
 }
 
 impl Pacer {
     pub fn up_to(largest: u64) -> Self {
-        Self { size: FIRST_SIZE, largest: largest as f64, quickest: Duration::MAX, target: TARGET }
+        Self {
+            size: FIRST_SIZE,
+            largest: largest as f64,
+            quickest: Duration::MAX,
+            target: TARGET,
+            gives_way: Arc::default(),
+        }
     }
 
     pub fn aiming_at(self, target: Duration) -> Self {
         Self { target: target.clamp(Duration::from_millis(1), LONGEST_TARGET), ..self }
+    }
+
+    pub fn giving_way_while(self, gives_way: Arc<AtomicBool>) -> Self {
+        Self { gives_way, ..self }
     }
 
     pub fn size(&self) -> u64 {
@@ -36,9 +50,10 @@ impl Pacer {
 
     /// Learns from a chunk of `size` units. Grows slowly, shrinks at once.
     pub fn record(&mut self, size: u64, took: Duration, weight: u64) {
+        let least = if self.gives_way.load(Ordering::Relaxed) { GIVING_WAY } else { self.target };
         // Round trips cost the same at any size, and shrinking cannot win them back.
         self.quickest = self.quickest.min(took);
-        let target = (self.quickest * 2).clamp(self.target, LONGEST_TARGET);
+        let target = (self.quickest * 2).clamp(least, LONGEST_TARGET);
         let load = took.div_duration_f64(target).max(weight as f64 / MOST_WEIGHT as f64);
         let ideal = size as f64 / load;
         let next = if load > 1.0 { ideal.min(self.size) } else { ideal.clamp(self.size, self.size * GROWTH) };
@@ -70,6 +85,15 @@ mod tests {
         assert!((9_900..=10_000).contains(&settle(&mut pacer, 0, 10)));
         pacer.record(10_000, Duration::from_secs(1), 10_000);
         assert_eq!(pacer.size(), 1_000);
+    }
+
+    #[test]
+    fn gives_way_for_as_long_as_it_is_told_to() {
+        let gives_way = Arc::new(AtomicBool::new(true));
+        let mut pacer = Pacer::up_to(MOST_WEIGHT).giving_way_while(gives_way.clone());
+        assert!((2_400..=2_500).contains(&settle(&mut pacer, 0, 10)));
+        gives_way.store(false, Ordering::Relaxed);
+        assert!(settle(&mut pacer, 0, 10) >= 9_900);
     }
 
     #[test]

@@ -12,10 +12,16 @@ use crate::job::Job;
 use crate::sql::{Db, Load, Source, Transaction};
 
 pub(super) const READ_EVERY: Duration = Duration::from_millis(500);
+/// Waits for rows that are this long on average are likely to be for a job's transactions.
+const LONG_WAIT: Duration = Duration::from_millis(10);
+/// Giving way makes such waits rare, so it lasts well past the last that was seen.
+const GIVE_WAY_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
 struct Reading {
     load: Load,
+    /// When a job was last seen to hold up another session.
+    in_the_way_at: Option<Instant>,
     /// Each replica's lag, or why it cannot be read.
     lags: Vec<(String, Result<Duration, String>)>,
 }
@@ -28,6 +34,8 @@ pub(super) struct Monitor {
 
 pub(super) enum Health {
     Well,
+    /// Sessions have had to wait for the rows of a chunk: chunks are short, and further apart.
+    InTheWay,
     /// Sessions are queueing for locks: work goes on slowly.
     Strained,
     Unwell(String),
@@ -50,7 +58,13 @@ impl Monitor {
             let lag = self.lag_of(number, &replica).await.map_err(|error| classify(&error).message);
             lags.push((replica.server, lag.and_then(|lag| lag.ok_or("it is not replicating".to_owned()))));
         }
-        Ok(self.last.insert((Instant::now(), Reading { load, lags })).1.clone())
+        let before =
+            self.last.take().filter(|(at, _)| at.elapsed() < GIVE_WAY_FOR).map(|(_, reading)| reading);
+        let is_in_the_way =
+            load.waits_for_a_job || before.as_ref().is_some_and(|before| waited_long(before.load, load));
+        let in_the_way_at =
+            is_in_the_way.then(Instant::now).or(before.and_then(|before| before.in_the_way_at));
+        Ok(self.last.insert((Instant::now(), Reading { load, in_the_way_at, lags })).1.clone())
     }
 
     async fn lag_of(&mut self, number: usize, replica: &Source) -> Result<Option<Duration>> {
@@ -64,6 +78,12 @@ impl Monitor {
         self.replicas.insert(number, db);
         Ok(lag)
     }
+}
+
+/// A wait is counted when it begins, and its time when it ends.
+fn waited_long(before: Load, now: Load) -> bool {
+    let waits = now.row_waits.saturating_sub(before.row_waits).max(1);
+    now.row_wait_time.saturating_sub(before.row_wait_time) >= LONG_WAIT.mul_f64(waits as f64)
 }
 
 impl Reading {
@@ -84,12 +104,13 @@ impl Reading {
                 Ok(_) => {}
             }
         }
-        let Load { active_sessions, lock_waits } = self.load;
+        let Load { active_sessions, lock_waits, .. } = self.load;
         match tuning.max_active_sessions.unwrap_or(limits.max_active_sessions) {
             most if active_sessions > most => Health::Unwell(format!(
                 "the server has {active_sessions} active sessions (max_active_sessions is {most})"
             )),
             _ if lock_waits > limits.max_lock_waits => Health::Strained,
+            _ if self.in_the_way_at.is_some_and(|at| at.elapsed() < GIVE_WAY_FOR) => Health::InTheWay,
             _ => Health::Well,
         }
     }

@@ -1,6 +1,7 @@
 //! One chunk's turn to change rows. Every kind of job takes one before each transaction.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,7 +12,7 @@ use tokio::time::sleep;
 use super::Budget;
 use super::health::{Health, READ_EVERY, job_health, server_health};
 use crate::metrics;
-use crate::pacer::{Pacer, TARGET};
+use crate::pacer::Pacer;
 use crate::sql::Db;
 use crate::steps::Attempt;
 
@@ -20,6 +21,7 @@ const TURN_FOR_OTHERS: Duration = Duration::from_millis(10);
 /// On a strained server, a writer rests for this many times as long as it worked.
 const REST_WHEN_STRAINED: u32 = 4;
 const STRAINED: &str = "slowed, since sessions are waiting for locks (max_lock_waits)";
+const IN_THE_WAY: &str = "slowed, since sessions have had to wait for locked rows (chunk_time)";
 const DEBT_WORTH_TELLING: Duration = Duration::from_secs(5);
 /// Under a cap, a chunk is this part of a second's rows.
 const CHUNKS_A_SECOND: u32 = 4;
@@ -39,7 +41,8 @@ pub struct Turn<'a> {
     attempt: &'a Attempt<'a>,
     /// With its cap on rows.
     server: Option<(Arc<Budget>, Option<u32>, OwnedSemaphorePermit)>,
-    is_strained: bool,
+    /// How many times as long as it works it rests afterwards.
+    rest: u32,
     least_rest: Duration,
     began: Instant,
 }
@@ -56,26 +59,36 @@ impl Attempt<'_> {
         cap.map_or(u64::MAX, |cap| cap.div_ceil(CHUNKS_A_SECOND).into())
     }
 
-    pub fn pacer(&self, largest: u64) -> Pacer {
-        let tuned =
-            self.run.tuning.and_then(|tuning| tuning.chunk_ms).map(|ms| Duration::from_millis(ms.into()));
-        Pacer::up_to(largest).aiming_at(tuned.or(self.job.policy.chunk_time).unwrap_or(TARGET))
+    fn chunk_time(&self) -> Option<Duration> {
+        let tuned = self.run.tuning.and_then(|tuning| tuning.chunk_ms);
+        tuned.map(|ms| Duration::from_millis(ms.into())).or(self.job.policy.chunk_time)
     }
 
-    /// Says why it waits. Returns whether the server is strained.
-    pub async fn wait_until_well(&self, mut db: Option<&mut Db>) -> Result<bool> {
+    pub fn pacer(&self, largest: u64) -> Pacer {
+        let pacer = Pacer::up_to(largest);
+        match self.chunk_time() {
+            Some(time) => pacer.aiming_at(time),
+            None => pacer.giving_way_while(self.gives_way.clone()),
+        }
+    }
+
+    /// Says why it waits. Returns how many times as long as it works a writer is to rest.
+    pub async fn wait_until_well(&self, mut db: Option<&mut Db>) -> Result<u32> {
         loop {
             self.ensure_not_draining()?;
-            let (note, wait) = match self.health(db.as_deref_mut()).await? {
-                Health::Well => (String::new(), None),
-                Health::Strained => (STRAINED.to_owned(), None),
-                Health::Unwell(reason) => (reason, Some(READ_EVERY)),
+            let (note, rest) = match self.health(db.as_deref_mut()).await? {
+                Health::InTheWay if self.chunk_time().is_none() => (IN_THE_WAY.to_owned(), Some(1)),
+                Health::Well | Health::InTheWay => (String::new(), Some(0)),
+                Health::Strained => (STRAINED.to_owned(), Some(REST_WHEN_STRAINED)),
+                Health::Unwell(reason) => (reason, None),
             };
-            let is_strained = !note.is_empty();
             self.show(|pulse| pulse.note = note);
-            let Some(wait) = wait else { return Ok(is_strained) };
-            metrics::waited(&self.job.name, wait);
-            sleep(wait).await;
+            if let Some(rest) = rest {
+                self.gives_way.store(rest > 0, Ordering::Relaxed);
+                return Ok(rest);
+            }
+            metrics::waited(&self.job.name, READ_EVERY);
+            sleep(READ_EVERY).await;
         }
     }
 
@@ -115,14 +128,9 @@ impl Attempt<'_> {
             }
             sleep(debt.min(READ_EVERY)).await;
         }
-        let is_strained = self.wait_until_well(db.as_deref_mut()).await?;
-        let mut turn = Turn {
-            attempt: self,
-            server: None,
-            is_strained,
-            least_rest: Duration::ZERO,
-            began: Instant::now(),
-        };
+        let rest = self.wait_until_well(db.as_deref_mut()).await?;
+        let mut turn =
+            Turn { attempt: self, server: None, rest, least_rest: Duration::ZERO, began: Instant::now() };
         if let Some((db, budget)) = db.zip(budget) {
             let (limits, is_alone) = (&db.source.connection.limits, db.dialect.has_one_writer());
             let permits =
@@ -144,7 +152,7 @@ impl Turn<'_> {
             budget.rate.charge(self.began, rows, *cap);
         }
         metrics::chunk(&attempt.job.name, rows, took);
-        let rest = if self.is_strained { took * REST_WHEN_STRAINED } else { self.least_rest };
+        let rest = self.least_rest.max(took * self.rest);
         if !rest.is_zero() {
             sleep(rest).await;
         }

@@ -12,6 +12,11 @@ pub struct Load {
     pub active_sessions: u32,
     /// Sessions that are waiting for a lock.
     pub lock_waits: u32,
+    /// One of those waits for a job's transaction, on a server that shows who waits for whom.
+    pub waits_for_a_job: bool,
+    /// On one that does not: how often sessions have waited for a row since it started, and how long in all.
+    pub row_waits: u64,
+    pub row_wait_time: Duration,
 }
 
 #[async_trait]

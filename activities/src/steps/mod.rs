@@ -24,8 +24,8 @@ mod sweep;
 pub mod terms;
 pub mod verify;
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -81,6 +81,8 @@ pub struct Attempt<'a> {
     pub rate: &'a Rate,
     /// When the job's health query was last true.
     pub healthy_at: tokio::sync::Mutex<Option<Instant>>,
+    /// Set while other sessions wait for locks.
+    pub gives_way: Arc<AtomicBool>,
     /// When Temporal last said that this attempt is the live one. Kept up only for a step that lingers.
     pub vouched_at: Mutex<Instant>,
     /// Set when a step that lingers is to end in good order.

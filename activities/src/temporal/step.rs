@@ -113,6 +113,7 @@ impl Step<'_> {
             pulse: Mutex::new(Pulse { total: last.total, sweep: last.sweep, ..Pulse::default() }),
             rate: &self.hosted.rate,
             healthy_at: Default::default(),
+            gives_way: Default::default(),
             vouched_at: Mutex::new(Instant::now()),
             finishing: AtomicBool::new(false),
             draining: self.draining,

@@ -1,5 +1,6 @@
 //! A job gives way to its server's replicas, sessions and other jobs.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -102,6 +103,30 @@ fn a_busy_server_or_a_health_query_stops_the_job(engine: Engine) -> Result<()> {
     holder.execute("COMMIT")?;
     assert_eq!(run.wait()?.report()?.rows, 300);
     waiting.join().ok();
+    Ok(())
+}
+
+on_both_servers!(a_job_gives_way_to_sessions_that_wait_for_its_rows);
+fn a_job_gives_way_to_sessions_that_wait_for_its_rows(engine: Engine) -> Result<()> {
+    let events = Events::new(engine, 10_000, &format!("{EXPIRED}\nrows_per_second = 100"))?;
+    let run = events.project.run().failpoints("purge.uncommitted=sleep(300)").spawn()?;
+    let (mut application, has_given_way) = (events.database.connect()?, AtomicBool::new(false));
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !has_given_way.load(Ordering::Relaxed) {
+                let oldest = 10_001 - events.expired().unwrap_or(0);
+                application.execute(&format!("UPDATE events SET batch = 0 WHERE id = {oldest}")).ok();
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        });
+        let seen = events.project.wait_for_reason("had to wait for locked rows");
+        has_given_way.store(true, Ordering::Relaxed);
+        seen
+    })?;
+
+    events.project.drumlin("tune JOB --rows-per-second 0").report()?;
+    assert_eq!((run.wait()?.report()?.rows, events.expired()?), (10_000, 0));
     Ok(())
 }
 

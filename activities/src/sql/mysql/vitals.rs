@@ -16,14 +16,26 @@ const LAG_COLUMN: usize = 32;
 #[async_trait]
 impl Vitals for MySql {
     async fn load(&self, db: &mut Db) -> Result<Load> {
-        let sql =
-            "SHOW GLOBAL STATUS WHERE variable_name IN ('Threads_running', 'Innodb_row_lock_current_waits')";
-        let status = db.list::<2>(sql).await?;
-        let count = |prefix: &str| {
-            let found = status.iter().find(|[name, _]| name.starts_with(prefix));
-            found.and_then(|[_, value]| value.parse().ok()).unwrap_or(0)
-        };
-        Ok(Load { active_sessions: count("Threads"), lock_waits: count("Innodb") })
+        let names = [
+            "Threads_running",
+            "Innodb_row_lock_current_waits",
+            "Innodb_row_lock_waits",
+            "Innodb_row_lock_time",
+        ];
+        let sql = format!("SHOW GLOBAL STATUS WHERE variable_name IN ('{}')", names.join("', '"));
+        let status = db.list::<2>(&sql).await?;
+        let [running, waiting, row_waits, waited_ms] = names.map(|wanted| {
+            let found = status.iter().find(|[name, _]| name == wanted);
+            found.and_then(|[_, value]| value.parse::<u64>().ok()).unwrap_or(0)
+        });
+        Ok(Load {
+            active_sessions: running as u32,
+            // The server's count can fall below zero, and wrap.
+            lock_waits: waiting.try_into().unwrap_or(0),
+            row_waits,
+            row_wait_time: Duration::from_millis(waited_ms),
+            ..Load::default()
+        })
     }
 
     async fn zone(&self, db: &mut Db) -> Result<String> {
