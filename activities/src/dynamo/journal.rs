@@ -14,12 +14,12 @@ use jiff::Timestamp;
 
 use super::fence::{Guarded, LEASE};
 use super::item::{Item, are_same};
-use super::placed::{Items, Placed, slices};
+use super::placed::{Items, Placed};
 use super::scan::all_of;
 use super::session::{NoEffect, Session, Stopped};
 use super::{archive, layout};
 use crate::fault::Setback;
-use crate::format::{Archive, FORMAT_VERSION, ManifestName, Stored, places, sequence_of};
+use crate::format::{Archive, FORMAT_VERSION, ManifestName, Stored, places, sequence_of, slices};
 use crate::steps::settle::{finish, seal};
 use crate::{classify, failpoint};
 

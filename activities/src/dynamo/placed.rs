@@ -2,15 +2,13 @@
 
 use std::fs::File;
 
-use anyhow::{Context, Result};
-use drumlin_proto::{DataFile, Manifest, Slice};
-use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
+use anyhow::Result;
+use drumlin_proto::{DataFile, Manifest};
 
 use super::item::Item;
 use super::layout;
 use super::write::units_to_write;
-use crate::format::{Batches, FILES_AT_ONCE, add_to_slices, check_rows};
+use crate::format::Batches;
 
 /// An item, and its file and row.
 pub type Placed = ((u32, u64), Item);
@@ -27,17 +25,7 @@ impl Items {
         chosen: Vec<bool>,
         fetch: impl Fn(DataFile) -> F,
     ) -> Result<Self> {
-        let (tables, fetch) = (&manifest.tree.as_ref().context("a manifest has a tree")?.tables, &fetch);
-        let verified = |file: DataFile| async move {
-            let contents = fetch(file.clone()).await?;
-            check_rows(contents.try_clone()?, &file, tables).await.map(|()| contents)
-        };
-        let contents =
-            stream::iter(manifest.files.clone()).map(verified).buffered(FILES_AT_ONCE).try_collect().await?;
-        Ok(Self {
-            batches: Batches::new(contents, &manifest.files, tables, chosen)?,
-            left: 0..manifest.families,
-        })
+        Ok(Self { batches: Batches::verified(manifest, chosen, fetch).await?, left: 0..manifest.families })
     }
 
     /// Items that take about so many units to write. None only at the end.
@@ -54,10 +42,4 @@ impl Items {
         }
         Ok(items)
     }
-}
-
-pub fn slices(places: impl Iterator<Item = (u32, u64)>) -> Vec<Slice> {
-    let mut slices = Vec::new();
-    places.sorted().for_each(|(file, row)| add_to_slices(&mut slices, file, row));
-    slices
 }

@@ -7,11 +7,12 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use anyhow::Result;
-use drumlin_proto::{DataFile, Table};
+use anyhow::{Context, Result};
+use drumlin_proto::{DataFile, Manifest, Table};
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::{FamilyRows, FileReader};
+use super::{FILES_AT_ONCE, FamilyRows, FileReader, check_rows};
 use crate::pacer::weight;
 use crate::rows::{Row, Rows};
 
@@ -136,9 +137,33 @@ pub struct Batches {
     tables: usize,
 }
 
+fn tables_of(manifest: &Manifest) -> Result<&[Table]> {
+    Ok(&manifest.tree.as_ref().context("a manifest has a tree")?.tables)
+}
+
 impl Batches {
-    /// `contents` are those of `files`, in their order.
-    pub fn new(contents: Vec<File>, files: &[DataFile], tables: &[Table], chosen: Vec<bool>) -> Result<Self> {
+    /// Reads each file back whole first, so that no row is given out from a damaged one.
+    pub async fn verified<F: Future<Output = Result<File>>>(
+        manifest: &Manifest,
+        chosen: Vec<bool>,
+        fetch: impl Fn(DataFile) -> F,
+    ) -> Result<Self> {
+        let (tables, fetch) = (tables_of(manifest)?, &fetch);
+        let verified = |file: DataFile| async move {
+            let contents = fetch(file.clone()).await?;
+            check_rows(contents.try_clone()?, &file, tables).await.map(|()| contents)
+        };
+        Self::open(manifest, chosen, verified).await
+    }
+
+    pub async fn open<F: Future<Output = Result<File>>>(
+        manifest: &Manifest,
+        chosen: Vec<bool>,
+        fetch: impl Fn(DataFile) -> F,
+    ) -> Result<Self> {
+        let (files, tables) = (&manifest.files, tables_of(manifest)?);
+        let contents: Vec<_> =
+            stream::iter(files.clone()).map(fetch).buffered(FILES_AT_ONCE).try_collect().await?;
         let cursor = |((contents, file), number): ((_, &DataFile), _)| {
             let (reader, table) = (FileReader::open(contents, file, tables)?, file.table as usize);
             anyhow::Ok(Cursor {

@@ -24,15 +24,20 @@ pub use stored::{Root, Stored};
 pub use writer::{FileSet, Written};
 
 use drumlin_proto::Slice;
+use itertools::Itertools;
 
 pub const FORMAT_VERSION: u32 = 1;
 
-/// Adds one row of a file to a list of slices.
-pub fn add_to_slices(slices: &mut Vec<Slice>, file: u32, row: u64) {
-    match slices.last_mut() {
-        Some(last) if last.file == file && last.first_row + last.rows == row => last.rows += 1,
-        _ => slices.push(Slice { file, first_row: row, rows: 1 }),
+/// Rows, each given by its file and its number there, in as few slices as may be.
+pub fn slices(places: impl Iterator<Item = (u32, u64)>) -> Vec<Slice> {
+    let mut slices = Vec::<Slice>::new();
+    for (file, row) in places.sorted() {
+        match slices.last_mut() {
+            Some(last) if last.file == file && last.first_row + last.rows == row => last.rows += 1,
+            _ => slices.push(Slice { file, first_row: row, rows: 1 }),
+        }
     }
+    slices
 }
 
 /// The file and row number of each row in the slices.

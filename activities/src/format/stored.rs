@@ -11,13 +11,13 @@ use tokio::sync::OnceCell;
 
 use super::archive::staged_key;
 use super::packing::{Members, SharedPacking, batch_of, loose_key, places_of};
-use super::{Archive, FamilyRows, FileSet, ManifestName, Month, Part, Place, RemoteFile, Written, batch};
+use super::{
+    Archive, FILES_AT_ONCE, FamilyRows, FileSet, ManifestName, Month, Part, Place, RemoteFile, Written, batch,
+};
 use crate::fault::is_damage;
 use crate::pacer::weight;
 use crate::rows::Row;
 use crate::shelf::{LOT_WEIGHT, Lot, Shelf};
-
-const FILES_AT_ONCE: usize = 16;
 
 pub struct Stored<'a> {
     pub archive: &'a Archive,
@@ -210,7 +210,9 @@ impl<'a> Stored<'a> {
         let table = Table { columns: root.columns_at(&read), ..root.clone() };
         let columns = [&read[..], &[root.columns.len(), root.columns.len() + 1]].concat();
         let files = self.files().filter(|(_, file, month)| file.table == 0 && months(*month)).collect_vec();
-        for (number, file, month) in files {
+        let opening = files.iter().map(|(_, file, _)| self.remote(file)).collect_vec();
+        let mut remotes = stream::iter(opening).buffered(FILES_AT_ONCE).zip(stream::iter(files));
+        while let Some((remote, (number, _, month))) = remotes.next().await {
             let mut places = 0..;
             let visit_all = |batch| {
                 let FamilyRows { rows, families } = batch::decode(&table, &batch)?;
@@ -220,7 +222,7 @@ impl<'a> Stored<'a> {
                 }
                 Ok(())
             };
-            self.remote(file).await?.read(Part::Columns(columns.clone()), visit_all).await?;
+            remote?.read(Part::Columns(columns.clone()), visit_all).await?;
         }
         Ok(())
     }

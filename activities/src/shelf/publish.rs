@@ -2,13 +2,12 @@
 
 use anyhow::{Context, Result};
 use drumlin_proto::{DataFile, FaultKind};
-use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::{LOT_WEIGHT, Lot, Shelf, families_in};
 use crate::failpoint;
 use crate::fault::{Setback, is_damage, setback};
-use crate::format::{Batches, FILES_AT_ONCE, Stored, staged_key};
+use crate::format::{Batches, Stored, staged_key};
 use crate::rows::Digest;
 
 struct StagedLots {
@@ -18,10 +17,9 @@ struct StagedLots {
 
 impl StagedLots {
     async fn open(stored: &Stored<'_>) -> Result<Self> {
-        let (files, families) = (&stored.manifest.files, stored.manifest.families);
+        let families = stored.manifest.families;
         let fetch = |file: DataFile| async move { stored.archive.fetch_staged(&stored.segment, &file).await };
-        let contents = stream::iter(files.clone()).map(fetch).buffered(FILES_AT_ONCE).try_collect().await?;
-        let batches = Batches::new(contents, files, &stored.tree().tables, vec![true; families as usize])?;
+        let batches = Batches::open(&stored.manifest, vec![true; families as usize], fetch).await?;
         Ok(Self { batches, left: 0..families })
     }
 

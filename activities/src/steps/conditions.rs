@@ -1,7 +1,7 @@
 //! Tries a job's conditions on its table, before anything goes by them.
 
 use anyhow::{Context, Result};
-use drumlin_proto::{Column, Encoding, FaultKind, KeyRange, Table, Tree};
+use drumlin_proto::{Column, FaultKind, KeyRange, Table, Tree};
 
 use crate::fault::{Setback, setback};
 use crate::job::Job;
@@ -38,13 +38,7 @@ pub async fn check_filter(db: &mut Db, job: &Job, root: &Table, from: &str) -> R
 /// The job's sessions are on UTC, where the application's are on the server's own time.
 async fn check_clock(db: &mut Db, job: &Job, root: &Table, filter: &str) -> Result<()> {
     let has = |words: &[&str]| words.iter().any(|word| names(filter, word));
-    let is_wall_clock = |column: &&Column| {
-        !column.zoned
-            && matches!(
-                column.encoding(),
-                Encoding::Days | Encoding::Micros | Encoding::DateText | Encoding::DatetimeText
-            )
-    };
+    let is_wall_clock = |column: &&Column| !column.zoned && column.encoding().is_time();
     let column = root.columns.iter().filter(is_wall_clock).find(|column| names(filter, &column.name));
     let Some(column) = column.filter(|_| has(&CLOCKS) && !has(&["convert_tz", "zone", "timezone"])) else {
         return Ok(());

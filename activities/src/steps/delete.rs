@@ -18,7 +18,7 @@ use crate::cutoff::Selection;
 use crate::failpoint;
 use crate::family::{Gatherer, Locking, Member, Stay};
 use crate::fault::{Setback, setback};
-use crate::format::{add_to_slices, places};
+use crate::format::{places, slices};
 use crate::pacer::MOST_WEIGHT;
 use crate::rows::{Digest, Rows};
 use crate::sql::{Budget, Db, one_of};
@@ -323,14 +323,12 @@ impl Verified {
     }
 }
 
-/// The rows of the pages at the chosen positions, in as few slices as may be.
+/// The rows of the pages at the chosen positions.
 fn slices_of(pages: &[Page], chosen: impl Fn(usize) -> bool) -> Vec<Slice> {
     let rows = pages
         .iter()
         .flat_map(|page| places(&page.slices))
         .enumerate()
         .filter(|(position, _)| chosen(*position));
-    let mut slices = Vec::new();
-    rows.map(|(_, place)| place).sorted().for_each(|(file, row)| add_to_slices(&mut slices, file, row));
-    slices
+    slices(rows.map(|(_, place)| place))
 }

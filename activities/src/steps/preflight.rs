@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use drumlin_proto::FaultKind;
 
-use crate::format::segment_id;
+use crate::format::{STAGING, segment_id};
 use crate::job::Job;
 
 /// Writes, rewrites and removes one small object, where the next run would clear it as a stray.
@@ -13,7 +13,7 @@ pub async fn check_store_is_writable(job: &Job) -> Result<()> {
     }
     let probe = async {
         let store = job.archive().await?.store;
-        let key = format!("_drumlin/staging/{}/probe", segment_id(0));
+        let key = format!("{STAGING}{}/probe", segment_id(0));
         store.write(&key, b"first").await?;
         // Twice, because a run at work may clear the first away meanwhile.
         let overwrote = store.write(&key, b"second").await?

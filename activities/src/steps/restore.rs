@@ -5,7 +5,6 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use drumlin_proto::{Claim, Counts, DataFile, Segment, SegmentHead};
-use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::choice::Choice;
@@ -15,9 +14,7 @@ use super::reinsert::Destination;
 use super::{Attempt, into};
 use crate::failpoint;
 use crate::fault::{Setback, setback};
-use crate::format::{
-    Batch, Batches, FILES_AT_ONCE, ManifestName, Stored, add_to_slices, check_rows, restoring_key,
-};
+use crate::format::{Batch, Batches, ManifestName, Stored, restoring_key, slices};
 use crate::sql::Db;
 
 /// Opens a ledger segment for the newest archived segment before `before` that has any of the chosen rows.
@@ -51,7 +48,6 @@ pub async fn insert(attempt: &Attempt<'_>, segment: &Segment) -> Result<()> {
     let super::Site { job, mut db, ledger, archive } = attempt.confirmed_site().await?;
     let name = ManifestName::parse(&segment.restores).context("a restore names a manifest")?;
     let stored = &Stored::open(&archive, &name).await?;
-    let (files, tables) = (&stored.manifest.files, &stored.tree().tables);
     let mut chosen = Choice::new(job, &attempt.scope())?.families(stored).await?;
     if attempt.copies() {
         into::create_tables(&mut db, stored.tree()).await?;
@@ -60,19 +56,15 @@ pub async fn insert(attempt: &Attempt<'_>, segment: &Segment) -> Result<()> {
         check_owner(job, &mut db, &archive).await?;
     }
 
-    let fetch = |file: DataFile| async move {
-        let contents = stored.fetch(&file).await?;
-        check_rows(contents.try_clone()?, &file, tables).await.map(|()| contents)
-    };
-    let contents = stream::iter(files.clone()).map(fetch).buffered(FILES_AT_ONCE).try_collect().await?;
-    let batches = Batches::new(contents, files, tables, chosen)?;
+    let fetch = |file: DataFile| async move { stored.fetch(&file).await };
+    let batches = Batches::verified(&stored.manifest, chosen, fetch).await?;
 
     let Some((entries, pending)) =
         Entries::take_over(attempt, &ledger, &mut db, &segment.id, stored.manifest.families).await?
     else {
         return Ok(());
     };
-    let lease = attempt.lease(&ledger, tables);
+    let lease = attempt.lease(&ledger, &stored.tree().tables);
     let restorer =
         Restorer { destination: Destination::survey(&mut db, stored.tree().clone()).await?, batches };
     entries.run(db, &restorer, pending, lease).await?;
@@ -115,9 +107,7 @@ impl Mover for Restorer {
 
 impl Restorer {
     async fn put_back(&self, db: &mut Db, chunk: &Batch, entries: &Entries<'_>) -> Result<()> {
-        let mut moved = Vec::new();
-        let places = chunk.origins.iter().flatten().map(|origin| (origin.file, origin.row));
-        places.sorted().for_each(|(file, row)| add_to_slices(&mut moved, file, row));
+        let moved = slices(chunk.origins.iter().flatten().map(|origin| (origin.file, origin.row)));
         let started = entries.begin(db).await?;
         self.destination.insert_exactly(db, &chunk.rows).await?;
         entries.commit(db, started, chunk.families.clone(), moved, Counts::new()).await

@@ -49,11 +49,12 @@ impl Site<'_> {
             unlisted.remove(&head.segment);
             recovered.add(self.settle_listed(&head).await?.tally.unwrap_or_default());
         }
+        // A restore's staged files may be the only ones that its manifest names.
+        let mut restored =
+            if unlisted.is_empty() { [].into() } else { self.archive.sealed_by_restores().await? };
         for segment in unlisted {
-            // A restore's staged files may be the only ones that its manifest names.
-            let restored = self.archive.sealed_by_restores().await?.remove(&segment);
-            self.settle_unlisted(&segment, &restored.unwrap_or(ManifestName::sealed_by(&segment, "")))
-                .await?;
+            let name = restored.remove(&segment).unwrap_or(ManifestName::sealed_by(&segment, ""));
+            self.settle_unlisted(&segment, &name).await?;
         }
         recovered.stayed.clear();
         Ok(recovered)

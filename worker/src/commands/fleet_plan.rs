@@ -39,10 +39,12 @@ impl FleetPlan {
             fleet.lines.push(ShardLine::held(server, classify(error).message));
         }
         if request.action == Action::Restore {
-            let archived =
+            let mut homeless =
                 if census.unreachable.is_empty() { job.archived_shards().await? } else { [].into() };
-            let homeless = archived.iter().filter(|shard| !census.shards.contains(shard));
-            fleet.lines.extend(homeless.map(|shard| ShardLine::held(shard, HOMELESS.to_owned())));
+            for shard in &census.shards {
+                homeless.remove(shard);
+            }
+            fleet.lines.extend(homeless.iter().map(|shard| ShardLine::held(shard, HOMELESS.to_owned())));
         }
         fleet.refuse(!request.scope.key.is_empty());
         Ok(fleet)

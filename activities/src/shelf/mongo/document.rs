@@ -1,5 +1,6 @@
 //! Families as documents, and back.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use anyhow::{Context, Result};
@@ -26,16 +27,19 @@ const TABLE: &str = "drumlin_table";
 pub(super) const ROWS: &str = "drumlin_rows";
 
 /// Escapes what DocumentDB allows in no name, and a name that is ours.
-pub(super) fn field_name(name: &str) -> String {
-    let name = name.replace('%', "%25").replace('.', "%2E");
+pub(super) fn field_name(name: &str) -> Cow<'_, str> {
+    let name = match name.contains(['%', '.']) {
+        true => Cow::from(name.replace('%', "%25").replace('.', "%2E")),
+        false => Cow::from(name),
+    };
     match name.starts_with('$') || name.starts_with("drumlin_") || name == "_id" {
-        true => format!("%{:02X}{}", name.as_bytes()[0], &name[1..]),
+        true => format!("%{:02X}{}", name.as_bytes()[0], &name[1..]).into(),
         false => name,
     }
 }
 
 fn list_name(tree: &Tree, parent: usize, child: usize) -> String {
-    field_name(&field_of(&tree.tables[parent], &tree.tables[child]))
+    field_name(&field_of(&tree.tables[parent], &tree.tables[child])).into_owned()
 }
 
 fn row_document(tree: &Tree, number: usize, row: Row<'_>) -> Document {
@@ -44,7 +48,7 @@ fn row_document(tree: &Tree, number: usize, row: Row<'_>) -> Document {
         let (name, value) = (field_name(&column.name), cell.map_or(Bson::Null, |cell| to_bson(column, cell)));
         if let Some(cell) = cell.filter(|cell| from_bson(column, &value).as_deref() != Some(cell)) {
             let spelled = Some(spell(column, cell)).filter(|text| !text.contains('\0'));
-            exact.insert(&name, spelled.unwrap_or_else(|| in_hex(cell)));
+            exact.insert(&*name, spelled.unwrap_or_else(|| in_hex(cell)));
         }
         document.insert(name, value);
     }
@@ -88,7 +92,9 @@ fn nest(tree: &Tree, kin: &Kin<'_>, root: usize, seen: &mut HashSet<usize>) -> R
     let (mut pieces, mut spilled) = (Vec::new(), Vec::new());
     for (table, row) in nested.iter().map(|nested| kin.members[nested.member]) {
         let document = row_document(tree, table, row);
-        pieces.push(Some(Piece { bytes: document.to_vec()?.len(), document, table, rows: 1 }));
+        // A row that is alone fits.
+        let bytes = if nested.len() == 1 { 0 } else { document.to_vec()?.len() };
+        pieces.push(Some(Piece { bytes, document, table, rows: 1 }));
     }
     for (parent, children) in crate::family::from_the_leaves(&nested) {
         for child in children {

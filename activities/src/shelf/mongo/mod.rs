@@ -231,7 +231,7 @@ impl Shelf for Mongo {
         crate::tree::Findings { refusals: self.refusals(manifest).await?, warnings: Vec::new() }
             .ensure_safe()?;
         let key = manifest.tree.iter().flat_map(|tree| tree.root().record_key());
-        let key: Document = key.map(|name| (field_name(name), 1.into())).collect();
+        let key: Document = key.map(|name| (field_name(name).into_owned(), 1.into())).collect();
         for keys in [doc! { SEGMENT: 1, RECORD: 1 }, key].into_iter().filter(|keys| !keys.is_empty()) {
             let collection = self.collection(manifest);
             let create = async {
