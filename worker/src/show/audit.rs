@@ -4,7 +4,7 @@ use drumlin_activities::Audit;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::units::size;
+use super::units::{counted, size};
 
 #[derive(Serialize)]
 pub struct AuditView<'a>(pub &'a Audit);
@@ -13,15 +13,17 @@ impl fmt::Display for AuditView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Audit { store, full, files, rows, bytes, unsettled, unpublished, moved_on, problems, .. } =
             self.0;
-        let files = if *files > 0 { format!(" in {files} files ({})", size(*bytes)) } else { String::new() };
-        match (HumanCount(*rows), problems.len()) {
-            (HumanCount(0), 0) => write!(f, "Nothing is archived in {store}.")?,
-            (rows, 0) if *moved_on > 0 => write!(f, "The manifests in {store} name {rows} rows.")?,
-            (rows, 0) if *full => write!(f, "Verified {rows} rows{files} in {store}.")?,
-            (rows, 0) => {
-                write!(f, "Accounted for {rows} rows{files} in {store}. To read every byte, add --full.")?
-            }
-            (_, count) => write!(f, "Verification failed. Problems: {count}.\n- {}", problems.join("\n- "))?,
+        let files = match *files {
+            0 => String::new(),
+            files => format!(" in {} ({})", counted(files, "file"), size(*bytes)),
+        };
+        let (is_empty, rows) = (*rows == 0, counted(*rows, "row"));
+        match problems.len() {
+            0 if is_empty => write!(f, "Nothing is archived in {store}.")?,
+            0 if *moved_on > 0 => write!(f, "The manifests in {store} name {rows}.")?,
+            0 if *full => write!(f, "Verified {rows}{files} in {store}.")?,
+            0 => write!(f, "Accounted for {rows}{files} in {store}. To read every byte, add --full.")?,
+            count => write!(f, "Verification failed. Problems: {count}.\n- {}", problems.join("\n- "))?,
         }
         if *moved_on > 0 {
             let rows = HumanCount(*moved_on);

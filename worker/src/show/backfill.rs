@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::plan::closing;
 use super::table::{columns, counts, facts};
-use super::units::duration;
+use super::units::{counted, duration};
 
 #[derive(Serialize)]
 pub struct BackfillPlanView<'a> {
@@ -22,7 +22,7 @@ pub struct BackfillPlanView<'a> {
 impl fmt::Display for BackfillPlanView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { job, plan, in_full } = self;
-        write!(f, "{job}: fill about {} rows of {}", HumanCount(plan.estimated_rows), plan.table)?;
+        write!(f, "{job}: fill about {} of {}", counted(plan.estimated_rows, "row"), plan.table)?;
         let time = match plan.days {
             days @ 2.0.. => format!("{days:.1} days"),
             days => duration(days * 86_400.0),
@@ -67,7 +67,7 @@ pub struct RejectsView<'a> {
 impl fmt::Display for RejectsView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { job, rejects: Rejects { total, reasons, rejects } } = self;
-        write!(f, "{job}: {} rejected rows", HumanCount(*total))?;
+        write!(f, "{job}: {}", counted(*total, "rejected row"))?;
         counts(f, reasons)?;
         if !rejects.is_empty() {
             write!(f, "\n\n{} of them, by key:", rejects.len())?;

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use indicatif::HumanCount;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::table::columns;
+use super::units::counted;
 
 /// Before a run on more shards than this, only those that are held up get a line.
 const MOST_LINES: usize = 40;
@@ -50,15 +50,15 @@ impl fmt::Display for FleetPlanView<'_> {
             }
         }
         let held = self.shards.iter().filter(|line| line.obstacle.is_some()).count();
-        let (job, rows, ready) = (self.job, HumanCount(self.estimated_rows), self.shards.len() - held);
-        write!(f, "{job}: in all, about {rows} rows. Shards that can run: {ready}.")?;
+        let (job, rows, ready) = (self.job, counted(self.estimated_rows, "row"), self.shards.len() - held);
+        write!(f, "{job}: in all, about {rows}. Shards that can run: {ready}.")?;
         if held > 0 {
             write!(f, " Not planned: {held}; each of those runs once it can, on no other tables.")?;
         }
         let is_shown =
             |line: &&ShardLine| self.in_full || self.shards.len() <= MOST_LINES || line.obstacle.is_some();
         let lines = self.shards.iter().filter(is_shown).map(|line| {
-            let rows = line.plan.map(|_| format!("{} rows", HumanCount(line.estimated_rows)));
+            let rows = line.plan.map(|_| counted(line.estimated_rows, "row"));
             let like = line
                 .plan
                 .filter(|_| self.examples.len() > 1)

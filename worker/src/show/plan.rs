@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::table::{columns, facts, heading};
-use super::units::{duration, size};
+use super::units::{counted, duration, size};
 
 #[derive(Serialize)]
 pub struct PlanView<'a> {
@@ -47,7 +47,7 @@ impl<'a> PlanView<'a> {
             };
             let (rows, bytes) = match table.estimated {
                 Some((0, _)) => ("0 rows".to_owned(), 0),
-                Some((rows, bytes)) => (format!("{} rows", HumanCount(rows)), bytes),
+                Some((rows, bytes)) => (counted(rows, "row"), bytes),
                 None if table.unlinks => ("is unlinked".to_owned(), 0),
                 None if table.holds => ("holds".to_owned(), 0),
                 None => ("as above".to_owned(), 0),
@@ -107,7 +107,7 @@ impl fmt::Display for PlanView<'_> {
             Action::Purge => ("delete, with no copy, about", &plan.source, &plan.store),
             Action::Restore => ("restore", &plan.store, &plan.source),
         };
-        write!(f, "{job}: {verb} {} rows", HumanCount(plan.estimated_rows))?;
+        write!(f, "{job}: {verb} {}", counted(plan.estimated_rows, "row"))?;
         let ends =
             [("from", from.clone()), ("to", to.clone())].into_iter().filter(|(_, end)| !end.is_empty());
         let shared = plan.roots.first().filter(|_| self.has_one_condition()).into_iter().flat_map(conditions);

@@ -12,7 +12,7 @@ use serde::{Serialize, Serializer};
 
 use super::overview::shard_lines;
 use super::table::counts;
-use super::units::{count, dollars, duration};
+use super::units::{count, counted, dollars, duration};
 use crate::temporal::Status;
 
 #[derive(Default, Serialize)]
@@ -201,7 +201,7 @@ impl Report {
 
     fn rows_and_reasons(&self, f: &mut fmt::Formatter<'_>, action: Action, state: State) -> fmt::Result {
         let about = if self.is_estimate { "about " } else { "" };
-        write!(f, "{}: {}, {about}{} rows {}", self.name(), self.state, HumanCount(self.rows), self.verb)?;
+        write!(f, "{}: {}, {about}{} {}", self.name(), self.state, counted(self.rows, "row"), self.verb)?;
         match state {
             State::Done => write!(f, " in {}", self.took())?,
             _ => write!(f, " of about {}", HumanCount(self.estimated_rows.max(self.rows)))?,

@@ -25,3 +25,7 @@ pub(super) fn dollars(amount: f64) -> String {
 pub(super) fn count(number: f64) -> HumanCount {
     HumanCount(number.round() as u64)
 }
+
+pub(super) fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
+}
