@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fs;
+use std::process::Command;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -7,7 +8,6 @@ use tempfile::NamedTempFile;
 use toml::Table;
 
 use super::page::{Page, check_each, text};
-use super::validate::is_valid;
 use crate::Drumlin;
 use crate::job_file::{JobFile, schema};
 
@@ -53,8 +53,18 @@ fn load(file: &Table) -> anyhow::Result<JobFile> {
     JobFile::read(saved.path(), &Drumlin::default())
 }
 
+/// By Taplo, which editors use too.
+fn is_valid(file: &Table, schema: &Value) -> bool {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("file.toml"), file.to_string()).unwrap();
+    fs::write(folder.path().join("schema.json"), schema.to_string()).unwrap();
+    let schema = format!("--schema=file://{}/schema.json", folder.path().display());
+    let checked = Command::new("taplo").args(["check", &schema, "file.toml"]).current_dir(&folder).output();
+    checked.expect("taplo, which scripts/install-tools installs").status.success()
+}
+
 fn fits_the_schema(file: &Table) -> bool {
-    is_valid(&json!(file), schema().as_value())
+    is_valid(file, schema().as_value())
 }
 
 /// Each key at any depth, with its schemas.
@@ -131,7 +141,9 @@ fn each_setting_in_the_text_fits_the_schema() {
         lower_case.filter_map(|span| span.parse::<Table>().ok()).flatten().collect()
     };
     check_each(settings, |_, (key, value): (String, toml::Value)| {
-        let fits = keys.iter().any(|(known, rule)| *known == key && is_valid(&json!(value), rule));
-        (!fits).then(|| format!("{key} = {value}"))
+        let rules = keys.iter().filter(|(known, _)| *known == key).map(|(_, rule)| rule).collect_vec();
+        let schema = json!({ "additionalProperties": { "anyOf": rules } });
+        let setting = Table::from_iter([(key, value)]);
+        (rules.is_empty() || !is_valid(&setting, &schema)).then(|| setting.to_string())
     });
 }

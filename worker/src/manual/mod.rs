@@ -5,4 +5,3 @@ mod job_files;
 mod links;
 mod page;
 mod snippets;
-mod validate;
