@@ -20,8 +20,6 @@ const GIVE_WAY_FOR: Duration = Duration::from_secs(10);
 #[derive(Clone, Default)]
 struct Reading {
     load: Load,
-    /// When a job was last seen to hold up another session.
-    in_the_way_at: Option<Instant>,
     /// Each replica's lag, or why it cannot be read.
     lags: Vec<(String, Result<Duration, String>)>,
 }
@@ -29,6 +27,8 @@ struct Reading {
 #[derive(Default)]
 pub(super) struct Monitor {
     last: Option<(Instant, Reading)>,
+    /// When a job was last seen to hold up another session.
+    in_the_way_at: Option<Instant>,
     replicas: HashMap<usize, Db>,
 }
 
@@ -58,13 +58,11 @@ impl Monitor {
             let lag = self.lag_of(number, &replica).await.map_err(|error| classify(&error).message);
             lags.push((replica.server, lag.and_then(|lag| lag.ok_or("it is not replicating".to_owned()))));
         }
-        let before =
-            self.last.take().filter(|(at, _)| at.elapsed() < GIVE_WAY_FOR).map(|(_, reading)| reading);
-        let is_in_the_way =
-            load.waits_for_a_job || before.as_ref().is_some_and(|before| waited_long(before.load, load));
-        let in_the_way_at =
-            is_in_the_way.then(Instant::now).or(before.and_then(|before| before.in_the_way_at));
-        Ok(self.last.insert((Instant::now(), Reading { load, in_the_way_at, lags })).1.clone())
+        let before = self.last.take().filter(|(at, _)| at.elapsed() < GIVE_WAY_FOR);
+        if before.is_some_and(|(_, before)| waited_long(before.load, load)) {
+            self.in_the_way_at = Some(Instant::now());
+        }
+        Ok(self.last.insert((Instant::now(), Reading { load, lags })).1.clone())
     }
 
     async fn lag_of(&mut self, number: usize, replica: &Source) -> Result<Option<Duration>> {
@@ -110,15 +108,23 @@ impl Reading {
                 "the server has {active_sessions} active sessions (max_active_sessions is {most})"
             )),
             _ if lock_waits > limits.max_lock_waits => Health::Strained,
-            _ if self.in_the_way_at.is_some_and(|at| at.elapsed() < GIVE_WAY_FOR) => Health::InTheWay,
             _ => Health::Well,
         }
     }
 }
 
 pub(super) async fn server_health(db: &mut Db, tuning: Tuning) -> Result<Health> {
-    let reading = Budget::of(&db.source).monitor.lock().await.reading(db).await?;
-    Ok(reading.judge(&db.source.connection.limits, tuning))
+    let budget = Budget::of(&db.source);
+    let mut monitor = budget.monitor.lock().await;
+    if std::mem::take(&mut db.was_waited_for) {
+        monitor.in_the_way_at = Some(Instant::now());
+    }
+    Ok(match monitor.reading(db).await?.judge(&db.source.connection.limits, tuning) {
+        Health::Well if monitor.in_the_way_at.is_some_and(|at| at.elapsed() < GIVE_WAY_FOR) => {
+            Health::InTheWay
+        }
+        health => health,
+    })
 }
 
 /// Anything but a plain yes stops the work. The answer is never shown, since it may be a row's value.

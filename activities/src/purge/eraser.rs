@@ -100,10 +100,7 @@ impl Eraser {
                 let families = self.gather(db, window, locking).await?;
                 // Locked roots were skipped unseen.
                 let seen: u64 = families.families.iter().map(|family| family.roots_in_range).sum();
-                let locked = match seen < window.rows {
-                    true => db.number(&format!("SELECT count(*) {roots}")).await?.saturating_sub(seen),
-                    false => 0,
-                };
+                let locked = db.number(&format!("SELECT count(*) {roots}")).await?.saturating_sub(seen);
                 let held = families
                     .families
                     .iter()

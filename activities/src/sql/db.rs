@@ -64,7 +64,9 @@ pub struct Db {
     /// Dropped when its state is in doubt. Only `begin` opens another, so that no statement
     /// meant for a transaction can run outside it.
     session: Option<Box<dyn Session>>,
-    in_transaction: bool,
+    transaction: Option<Transaction>,
+    /// Set when it commits rows that another session has been waiting for.
+    pub was_waited_for: bool,
     /// Answers by their query, while a snapshot is open.
     remembered: Option<HashMap<String, Arc<[Record]>>>,
     /// A second connection that ends this one's waits. It is kept, so that none is opened under a lock.
@@ -78,7 +80,8 @@ impl Db {
             source: source.clone(),
             dialect,
             session: Some(session),
-            in_transaction: false,
+            transaction: None,
+            was_waited_for: false,
             remembered: None,
             watcher: None,
         })
@@ -92,7 +95,7 @@ impl Db {
             if self.session.is_none() {
                 *self = Self::connect(&self.source).await?;
             }
-            self.in_transaction = true;
+            self.transaction = Some(kind);
             self.remembered = (kind == Transaction::Snapshot).then(HashMap::new);
             let schema = self.source.schema.iter().map(|schema| dialect.search_first(schema));
             self.execute(&[dialect.begin(kind)].into_iter().chain(schema).join("; ")).await?;
@@ -105,16 +108,17 @@ impl Db {
     }
 
     pub async fn commit(&mut self) -> Result<()> {
+        if self.transaction == Some(Transaction::Rows) {
+            self.was_waited_for |= self.dialect.is_waited_for(self).await?;
+        }
         self.execute(&self.dialect.end("COMMIT")).await?;
-        (self.in_transaction, self.remembered) = (false, None);
+        (self.transaction, self.remembered) = (None, None);
         Ok(())
     }
 
     pub async fn rollback(&mut self) {
         self.remembered = None;
-        if std::mem::take(&mut self.in_transaction)
-            && self.execute(&self.dialect.end("ROLLBACK")).await.is_err()
-        {
+        if self.transaction.take().is_some() && self.execute(&self.dialect.end("ROLLBACK")).await.is_err() {
             self.session = None;
         }
     }

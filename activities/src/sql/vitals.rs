@@ -12,9 +12,7 @@ pub struct Load {
     pub active_sessions: u32,
     /// Sessions that are waiting for a lock.
     pub lock_waits: u32,
-    /// One of those waits for a job's transaction, on a server that shows who waits for whom.
-    pub waits_for_a_job: bool,
-    /// On one that does not: how often sessions have waited for a row since it started, and how long in all.
+    /// How often sessions have waited for a row so far, and how long in all, where `is_waited_for` cannot tell.
     pub row_waits: u64,
     pub row_wait_time: Duration,
 }
@@ -23,6 +21,11 @@ pub struct Load {
 pub trait Vitals: Send + Sync {
     async fn load(&self, _db: &mut Db) -> Result<Load> {
         Ok(Load::default())
+    }
+
+    /// Whether another session is known to wait for a row of this transaction.
+    async fn is_waited_for(&self, _db: &mut Db) -> Result<bool> {
+        Ok(false)
     }
 
     /// The time zone that other sessions are likely to have.

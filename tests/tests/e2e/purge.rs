@@ -126,6 +126,25 @@ fn a_locked_row_stays_and_a_refreshed_one_is_kept(engine: Engine) -> Result<()> 
     Ok(())
 }
 
+/// Partitions repeat each place, so a window can hold more rows than it was cut for.
+#[test]
+fn a_locked_row_is_counted_in_partitions_without_a_key() -> Result<()> {
+    let events = Events::new(Engine::Postgres, 3_000, &EXPIRED.replace("events", "log"))?;
+    let partition = |n| format!("CREATE TABLE log_{n} PARTITION OF log FOR VALUES IN ({n});");
+    let mut application = events.database.connect()?;
+    application.execute(&format!(
+        "CREATE TABLE log (id BIGINT, made TIMESTAMP) PARTITION BY LIST ((id % 3)); {}
+         INSERT INTO log SELECT id, made FROM events ORDER BY id",
+        [0, 1, 2].map(partition).concat()
+    ))?;
+    application.execute("BEGIN; SELECT * FROM log WHERE id = 7 FOR UPDATE")?;
+
+    let report = events.project.run().report()?;
+
+    assert_eq!((report.rows, stayed(&report)), (2_999, counts(&[("locked by another session", 1)])));
+    Ok(())
+}
+
 cases!(the_count_is_exact_through_a_crash {
     before_a_commit: (Engine::MySql, "purge.uncommitted=2+abort"),
     after_a_commit: (Engine::Postgres, "purge.committed=2+abort"),

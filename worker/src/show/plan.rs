@@ -3,7 +3,6 @@ use std::fmt;
 
 use drumlin_activities::{Findings, Job, Outlook, Plan, RootPlan};
 use drumlin_proto::Action;
-use indicatif::HumanCount;
 use itertools::Itertools;
 use serde::Serialize;
 

@@ -34,7 +34,6 @@ impl Vitals for MySql {
             lock_waits: waiting.try_into().unwrap_or(0),
             row_waits,
             row_wait_time: Duration::from_millis(waited_ms),
-            ..Load::default()
         })
     }
 

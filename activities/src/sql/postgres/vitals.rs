@@ -16,22 +16,16 @@ const WRITERS: u32 = 0x6472_756d;
 impl Vitals for Postgres {
     /// Another account's state may be hidden, but not that it holds a snapshot.
     async fn load(&self, db: &mut Db) -> Result<Load> {
-        let sql = format!(
-            "WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE NOT granted OR locktype IN ('advisory', 'transactionid'))
-             SELECT count(*), (SELECT count(*) FROM locks WHERE NOT granted),
-               EXISTS (SELECT FROM locks writer JOIN locks own USING (pid)
-                 JOIN locks waiter ON waiter.transactionid = own.transactionid
-                 WHERE writer.classid = {WRITERS} AND own.granted AND NOT waiter.granted)
-             FROM pg_stat_activity
-             WHERE coalesce(state = 'active' AND backend_type = 'client backend', backend_xmin IS NOT NULL)"
-        );
-        let [active, waiting, for_a_job] = db.list(&sql).await?.pop().context("a count has one row")?;
-        Ok(Load {
-            active_sessions: active.parse()?,
-            lock_waits: waiting.parse()?,
-            waits_for_a_job: for_a_job == "t",
-            ..Load::default()
-        })
+        let sql = "SELECT count(*), (SELECT count(*) FROM pg_locks WHERE NOT granted) FROM pg_stat_activity
+                   WHERE coalesce(state = 'active' AND backend_type = 'client backend', backend_xmin IS NOT NULL)";
+        let [active, waiting] = db.list(sql).await?.pop().context("a count has one row")?;
+        Ok(Load { active_sessions: active.parse()?, lock_waits: waiting.parse()?, ..Load::default() })
+    }
+
+    async fn is_waited_for(&self, db: &mut Db) -> Result<bool> {
+        let sql = "SELECT count(*) FROM pg_locks WHERE NOT granted
+                   AND transactionid::text = (txid_current_if_assigned() & 4294967295)::text";
+        Ok(db.number(sql).await? > 0)
     }
 
     /// The driver overrides the server's default, but its log is set up with the same.
