@@ -26,6 +26,8 @@ pub struct Facts {
     pub bytes: u64,
     /// Why rows of this table cannot be moved safely, each with the fix.
     pub refusals: Vec<String>,
+    /// The refusal, among those, that says the account does not see all of its children.
+    pub hidden_children: Option<String>,
     /// Constraints that new rows must meet and old ones need not.
     pub unvalidated: Vec<String>,
     /// Tables that inherit from this one, at any depth.

@@ -11,6 +11,7 @@ pub mod discover;
 pub mod identity;
 mod into;
 mod keeping;
+mod kinship;
 mod pack;
 pub mod plan;
 mod plan_trees;

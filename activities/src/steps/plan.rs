@@ -153,7 +153,8 @@ impl Site<'_> {
                 .await?;
             let warning = |trigger| {
                 format!(
-                    "each insert into {label} sets off `{trigger}`; what it changes in restored rows is changed back"
+                    "each insert into {label} sets off `{trigger}`; what it changes in restored rows is changed back, \
+                     and a family that it adds rows to stays in the archive, unless allow_triggers names it"
                 )
             };
             plan.findings.warnings.extend(triggers.into_iter().map(warning));

@@ -6,6 +6,7 @@ use anyhow::Result;
 use drumlin_proto::{Column, FaultKind, Table, Tree};
 use itertools::Itertools;
 
+use super::kinship::Kinship;
 use crate::fault::{DUPLICATE, MISSING_PARENT, Setback};
 use crate::rows::{Cell, Digest, Rows};
 use crate::sql::{Budget, Db, Dialect, Facts, Insert, Lock, Transaction, one_of};
@@ -25,10 +26,13 @@ pub(super) struct Destination {
     unchecked: Vec<UncheckedKey>,
     /// Tables with an insert trigger.
     triggered: Vec<usize>,
+    /// None, unless there is an insert trigger that the job does not allow.
+    kinships: Vec<Kinship>,
 }
 
 impl Destination {
-    pub async fn survey(db: &mut Db, mut tree: Tree) -> Result<Self> {
+    pub async fn survey(db: &mut Db, mut tree: Tree, allowed_triggers: &[String]) -> Result<Self> {
+        let (mut kinships, mut all_allowed) = (Kinship::all(&tree), true);
         let groups = groups(&tree).into_iter().rev().collect_vec();
         db.begin(Transaction::Snapshot).await?;
         let (mut names, mut triggered) = (Names::load(db).await?, Vec::new());
@@ -36,6 +40,7 @@ impl Destination {
             let name = names.table(db, &table.label, None).await?;
             let Facts { table: live, insert_triggers, .. } = db.dialect.describe(db, &name).await?;
             triggered.extend(insert_triggers.first().map(|_| number));
+            all_allowed &= insert_triggers.iter().all(|trigger| allowed_triggers.contains(trigger));
             for column in &mut table.columns {
                 let missing = format!(
                     "table `{}` no longer has the archived column `{}`; add it back",
@@ -50,7 +55,8 @@ impl Destination {
         let unchecked = UncheckedKey::all(db, &tree.tables, &groups).await?;
         db.commit().await?;
         tree.dangling.sort_unstable();
-        Ok(Self { tree, groups, unchecked, triggered })
+        kinships.retain(|_| !all_allowed);
+        Ok(Self { tree, groups, unchecked, triggered, kinships })
     }
 
     /// Never overwrites a row. Fails with [`Setback::Conflict`] if any row cannot be put back as it was.
@@ -76,6 +82,7 @@ impl Destination {
                 }
             }
             if all_exact {
+                self.check_children(db, &keys).await?;
                 return self.check_parents(db, &keys).await;
             }
         }
@@ -100,6 +107,18 @@ impl Destination {
         Ok(())
     }
 
+    async fn check_children(&self, db: &mut Db, keys: &[Rows]) -> Result<()> {
+        for kinship in &self.kinships {
+            if kinship.has_grown(db, &self.tree.tables, keys).await? {
+                let label = &self.tree.tables[kinship.child].label;
+                return Err(conflict(&format!(
+                    "an insert trigger that is not in allow_triggers adds rows to {label}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     async fn check_parents(&self, db: &mut Db, keys: &[Rows]) -> Result<()> {
         for foreign_key in &self.unchecked {
             let table = &self.tree.tables[foreign_key.table];
@@ -118,7 +137,7 @@ fn conflict(reason: &str) -> anyhow::Error {
     Setback::Conflict(reason.into()).into()
 }
 
-fn key_columns(dialect: &dyn Dialect, table: &Table) -> Vec<Column> {
+pub(super) fn key_columns(dialect: &dyn Dialect, table: &Table) -> Vec<Column> {
     if table.key.is_empty() {
         dialect.place_columns(table)
     } else {

@@ -65,9 +65,8 @@ pub async fn insert(attempt: &Attempt<'_>, segment: &Segment) -> Result<()> {
         return Ok(());
     };
     let lease = attempt.lease(&ledger, &stored.tree().tables);
-    let restorer =
-        Restorer { destination: Destination::survey(&mut db, stored.tree().clone()).await?, batches };
-    entries.run(db, &restorer, pending, lease).await?;
+    let destination = Destination::survey(&mut db, stored.tree().clone(), &job.allow_triggers).await?;
+    entries.run(db, &Restorer { destination, batches }, pending, lease).await?;
     failpoint::hit("restore.done").await
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use drumlin_tests::fixtures::{CUTOFF, shop};
-use drumlin_tests::{Engine, StoreKind};
+use drumlin_tests::{Database, Engine, Project, StoreKind};
 use itertools::Itertools;
 
 on_both_servers!(least_grants_suffice);
@@ -50,5 +50,26 @@ fn least_grants_suffice(engine: Engine) -> Result<()> {
     oracle.restore(&project)?;
 
     assert!(database.count(&ledger)? > 0 && database.count("drumlin_ledger").is_err());
+    Ok(())
+}
+
+#[test]
+fn a_look_up_does_not_leave_out_what_the_account_cannot_see() -> Result<()> {
+    let database = Database::new(Engine::MySql)?;
+    database.execute(
+        "CREATE TABLE orders (n INT PRIMARY KEY, note TEXT); INSERT INTO orders VALUES (1, 'kept');
+         CREATE TABLE `order-items` (n INT PRIMARY KEY, FOREIGN KEY (n) REFERENCES orders (n));
+         INSERT INTO `order-items` VALUES (1)",
+    )?;
+    let mut project = Project::new(&database, StoreKind::Folder, "table = 'orders'\nall_rows = true")?;
+    let url = database.account_with(&format!("GRANT SELECT (n) ON orders TO {}", database.name))?;
+    project.set_source(url.as_str());
+
+    let refused = project.drumlin("get JOB 1").plain().exits(4)?;
+    let grants = refused.stderr.lines().filter_map(|line| Some(&line[line.find("GRANT")?..]));
+    database.execute(&grants.collect_vec().join(";"))?;
+
+    let found: serde_json::Value = project.drumlin("get JOB 1").exits(0)?.json()?;
+    assert_eq!(found["record"], serde_json::json!({ "n": 1, "note": "kept", "order-items": [{ "n": 1 }] }));
     Ok(())
 }

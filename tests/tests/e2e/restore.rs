@@ -83,3 +83,37 @@ fn a_time_range_finds_rows_that_were_filed_by_no_age() -> Result<()> {
     assert_eq!(project.drumlin("restore JOB --from 2020-03-01 --until 2020-04-01 --yes").report()?.rows, 1);
     Ok(())
 }
+
+on_every_engine!(a_trigger_adds_children_to_a_restored_row_only_if_allowed);
+fn a_trigger_adds_children_to_a_restored_row_only_if_allowed(engine: Engine) -> Result<()> {
+    let database = Database::new(engine)?;
+    let (trigger, bonus) = (
+        "CREATE TRIGGER greet AFTER INSERT ON users FOR EACH ROW",
+        "INSERT INTO credits SELECT -2, code FROM users WHERE n = 2 AND n = NEW.n",
+    );
+    let trigger = match engine {
+        Engine::Postgres => format!(
+            "CREATE FUNCTION greet() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {bonus}; RETURN NULL; END';
+             {trigger} EXECUTE FUNCTION greet()"
+        ),
+        _ => format!("{trigger} BEGIN {bonus}; END"),
+    };
+    database.execute(&format!(
+        "CREATE TABLE users (n INT PRIMARY KEY, code VARCHAR(9) NOT NULL UNIQUE);
+         CREATE TABLE credits (n INT PRIMARY KEY, code VARCHAR(9), FOREIGN KEY (code) REFERENCES users (code));
+         INSERT INTO users VALUES (1, 'a'), (2, 'b'), (3, 'c');
+         INSERT INTO credits VALUES (1, 'a'), (2, 'b'); {trigger}"
+    ))?;
+    let job = "table = 'users'\nall_rows = true";
+    let project = Project::new(&database, StoreKind::Folder, job)?;
+    project.run().report()?;
+
+    let held = project.drumlin("restore JOB --all --yes").report()?;
+    assert!(format!("{held:?}").contains("adds rows to credits"), "{held:?}");
+    assert_eq!((held.rows, held.roots_stayed(), database.count("credits")?), (3, 1, 1));
+
+    project.write_job(&format!("{job}\nallow_triggers = ['greet']"))?;
+    let allowed = project.drumlin("restore JOB --all --yes").report()?;
+    assert_eq!((allowed.rows, database.count("credits")?), (2, 3));
+    Ok(())
+}

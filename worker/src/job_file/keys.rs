@@ -87,7 +87,7 @@ pub(super) struct JobTable {
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
     pub links: Vec<Spanned<String>>,
-    /// Names of the triggers and rules that may fire as rows are deleted or unlinked.
+    /// Names of the triggers and rules that may fire as rows are deleted or unlinked, or add rows to a restored family.
     #[serde(default)]
     pub allow_triggers: Vec<String>,
     /// A family of more rows stays; 100,000 by default.

@@ -204,6 +204,7 @@ impl Report {
         write!(f, "{}: {}, {about}{} {}", self.name(), self.state, counted(self.rows, "row"), self.verb)?;
         match state {
             State::Done => write!(f, " in {}", self.took())?,
+            _ if self.estimated_rows == 0 => {}
             _ => write!(f, " of about {}", HumanCount(self.estimated_rows.max(self.rows)))?,
         }
         self.pace().iter().try_for_each(|pace| write!(f, ", {pace}"))?;

@@ -61,12 +61,30 @@ impl MySql {
         let is_seen = |child: &str| {
             seen.iter().any(|key| format!("{}/{}", key.child().schema, key.child().name) == child)
         };
-        let mut hidden =
-            children.iter().filter(|child| !is_seen(child)).map(|child| child.replacen('/', ".", 1));
-        Ok((children.len() > seen.len()).then(|| {
-            let hidden = hidden.join(", ");
-            format!("this account cannot see the foreign keys from {hidden}; GRANT SELECT, DELETE, TRIGGER ON {hidden} to it")
-        }))
+        if children.len() <= seen.len() {
+            return Ok(None);
+        }
+        // A grant on some columns shows some of a table's keys.
+        let is_any_hidden = children.iter().any(|child| !is_seen(child));
+        let hidden = children.iter().filter(|child| !is_any_hidden || !is_seen(child)).unique();
+        let hidden = hidden.filter_map(|child| child.split_once('/')).collect_vec();
+        let (mut tables, mut grants) = (Vec::new(), Vec::new());
+        for (schema, table) in hidden {
+            tables.push(format!("{schema}.{table}"));
+            grants.push(self.grant(db, "SELECT, DELETE, TRIGGER", &TableName::new(schema, table)).await?);
+        }
+        Ok(Some(format!(
+            "this account cannot see the foreign keys from {}; {}",
+            tables.join(", "),
+            grants.join("; ")
+        )))
+    }
+
+    async fn grant(&self, db: &mut Db, privileges: &str, name: &TableName) -> Result<String> {
+        let account = db.text("SELECT CURRENT_USER()").await?;
+        let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
+        let on = self.qualified(name).replace("`*`", "*");
+        Ok(format!("GRANT {privileges} ON {on} TO {}@{}", self.quote(user), self.quote(host)))
     }
 }
 
@@ -172,7 +190,8 @@ impl Catalog for MySql {
         );
         let [engine, kind, rows, bytes] =
             db.list(&sql).await?.pop().with_context(|| format!("table {} is gone", name.name))?;
-        let mut refusals = Vec::from_iter(self.hidden_children(db, name).await?);
+        let hidden_children = self.hidden_children(db, name).await?;
+        let mut refusals = Vec::from_iter(hidden_children.clone());
         if kind != "BASE TABLE" {
             refusals.push(format!(
                 "it is a {} and no plain table; name a table that holds the rows",
@@ -193,6 +212,7 @@ impl Catalog for MySql {
             rows: rows.parse().unwrap_or_default(),
             bytes: bytes.parse().unwrap_or_default(),
             refusals,
+            hidden_children,
             insert_triggers: on("INSERT"),
             update_triggers: on("UPDATE"),
             ..outline
@@ -253,14 +273,7 @@ impl Catalog for MySql {
         if missing.is_empty() {
             return Ok(Vec::new());
         }
-        let account = db.text("SELECT CURRENT_USER()").await?;
-        let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
-        Ok(vec![format!(
-            "GRANT {missing} ON {} TO {}@{}",
-            self.qualified(name).replace("`*`", "*"),
-            self.quote(user),
-            self.quote(host)
-        )])
+        Ok(vec![self.grant(db, &missing, name).await?])
     }
 
     async fn self_updating_columns(&self, db: &mut Db, name: &TableName) -> Result<Vec<String>> {
