@@ -27,8 +27,8 @@ const RECORD: &str = "drumlin_record";
 const OBJECTS: &str = "drumlin_objects";
 const PART_BYTES: u64 = 256 << 10;
 
-/// One transaction's worth of rows.
-pub const LOT_WEIGHT: u64 = 5_000;
+/// One transaction's worth of rows. As documents they take ten times their size, in each lane.
+pub const LOT_WEIGHT: u64 = 2_000;
 
 /// Whole families of one segment: for each of its tables, their rows in the order of the families.
 pub type Lot = Vec<FamilyRows>;
