@@ -1,7 +1,7 @@
 //! Records in the source.
 
 use anyhow::Result;
-use drumlin_proto::{ChunkEntry, Engine, FaultKind, Table};
+use drumlin_proto::{ChunkEntry, FaultKind, Table};
 use itertools::Itertools;
 use jiff::Timestamp;
 
@@ -13,8 +13,8 @@ use crate::index::Index;
 use crate::job::Job;
 use crate::ledger::Ledger;
 use crate::rows::Rows;
-use crate::sql::{Budget, Db, Dialect, Purpose, Source, Transaction, one_of};
-use crate::tree::{Findings, Forest, Names, Shape, Surveyed, Target, check_grants, labelled};
+use crate::sql::{Budget, Db, Dialect, Source, Transaction, one_of};
+use crate::tree::{Forest, Names, Shape, Target, ensure_in_sight, labelled};
 use crate::value::cells_named;
 
 pub(super) struct Live {
@@ -146,19 +146,6 @@ impl Live {
         }
         Ok(records)
     }
-}
-
-/// MySQL's catalog leaves out the tables and columns that an account may not read, and a record would lack them.
-async fn ensure_in_sight(db: &mut Db, surveyed: &Surveyed) -> Result<()> {
-    if db.dialect.engine() != Engine::Mysql {
-        return Ok(());
-    }
-    let names = surveyed.tree.tables.iter().map(Table::name).collect_vec();
-    let mut findings = Findings::default();
-    findings.refusals.extend(names.iter().filter_map(|name| surveyed.facts(name).hidden_children.clone()));
-    check_grants(db, &names.into_iter().map(|name| (name, Purpose::Read)).collect_vec(), &mut findings)
-        .await?;
-    findings.ensure_safe()
 }
 
 /// The condition for the wanted roots. `None` if no value of their columns is written so.

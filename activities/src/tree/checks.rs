@@ -1,7 +1,7 @@
 //! What stands in the way of archiving a tree, and what its owner should know.
 
 use anyhow::{Context, Result};
-use drumlin_proto::{FaultKind, Relation, Stretch, Table, TableName, Tree};
+use drumlin_proto::{Engine, FaultKind, Relation, Stretch, Table, TableName, Tree};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -144,15 +144,36 @@ fn check_table(db: &Db, job: &Job, table: &Table, findings: &mut Findings) {
     }
 }
 
+/// MySQL's catalog leaves out the tables, columns and rules that an account has no grant for, and a record would lack them.
+pub async fn ensure_in_sight(db: &mut Db, surveyed: &Surveyed) -> Result<()> {
+    if db.dialect.engine() != Engine::Mysql {
+        return Ok(());
+    }
+    let (Tree { tables, relations, .. }, mut findings) = (&surveyed.tree, Findings::default());
+    findings
+        .refusals
+        .extend(tables.iter().filter_map(|table| surveyed.facts(table.name()).hidden_children.clone()));
+    findings.refusals.extend(relations.iter().filter_map(|relation| unseen_rule(db, surveyed, relation)));
+    check_grants(db, &tables.iter().map(|table| (table.name(), Purpose::Read)).collect_vec(), &mut findings)
+        .await?;
+    findings.ensure_safe()
+}
+
+fn unseen_rule(db: &Db, surveyed: &Surveyed, relation: &Relation) -> Option<String> {
+    (relation.on_delete == "UNKNOWN").then(|| {
+        format!(
+            "this account cannot see what the foreign key on {}({}) does on delete; GRANT REFERENCES ON {}.* to it",
+            surveyed.facts(relation.child()).table.label,
+            relation.child_columns.join(", "),
+            db.dialect.quote(&relation.child().schema)
+        )
+    })
+}
+
 fn check_relation(db: &Db, surveyed: &Surveyed, relation: &Relation, leaving: f64, findings: &mut Findings) {
     let (child, parent) = (surveyed.facts(relation.child()), surveyed.facts(relation.parent()));
     let named = format!("{}({})", child.table.label, relation.child_columns.join(", "));
-    if relation.on_delete == "UNKNOWN" {
-        findings.refusals.push(format!(
-            "this account cannot see what the foreign key on {named} does on delete; GRANT REFERENCES ON {}.* to it",
-            db.dialect.quote(&relation.child().schema)
-        ));
-    }
+    findings.refusals.extend(unseen_rule(db, surveyed, relation));
     if !relation.enforced {
         findings.warnings.push(format!(
             "no foreign key covers all of {named}, so a row inserted after its parent in {} has left will be an orphan",

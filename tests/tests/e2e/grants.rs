@@ -65,9 +65,13 @@ fn a_look_up_does_not_leave_out_what_the_account_cannot_see() -> Result<()> {
     let url = database.account_with(&format!("GRANT SELECT (n) ON orders TO {}", database.name))?;
     project.set_source(url.as_str());
 
-    let refused = project.drumlin("get JOB 1").plain().exits(4)?;
-    let grants = refused.stderr.lines().filter_map(|line| Some(&line[line.find("GRANT")?..]));
-    database.execute(&grants.collect_vec().join(";"))?;
+    let (account, get) = (&database.name, || project.drumlin("get JOB 1").plain());
+    get().exits(4)?.says(&["`order-items` TO", "GRANT SELECT ON"])?;
+    database.execute(&format!(
+        "GRANT SELECT ON orders TO {account}; GRANT SELECT ON `order-items` TO {account}"
+    ))?;
+    get().exits(4)?.says(&["GRANT REFERENCES"])?;
+    database.execute(&format!("GRANT REFERENCES ON {account}.* TO {account}"))?;
 
     let found: serde_json::Value = project.drumlin("get JOB 1").exits(0)?.json()?;
     assert_eq!(found["record"], serde_json::json!({ "n": 1, "note": "kept", "order-items": [{ "n": 1 }] }));

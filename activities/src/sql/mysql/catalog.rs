@@ -40,6 +40,13 @@ impl MySql {
         format!("CONCAT({}, '/', {})", part(&name.schema), part(&name.name))
     }
 
+    /// A schema's or a table's name, from its part of a name in that list.
+    async fn plain_name(&self, db: &mut Db, part: &str) -> Result<String> {
+        let bytes = format!("CAST({} AS BINARY)", self.text(part));
+        let name = if self.mariadb { format!("CONVERT({bytes} USING filename)") } else { bytes };
+        db.text(&format!("SELECT CONVERT({name} USING utf8mb4)")).await
+    }
+
     /// Each trigger's event and name.
     async fn triggers(&self, db: &mut Db, name: &TableName) -> Result<Vec<[String; 2]>> {
         let sql = format!(
@@ -58,20 +65,25 @@ impl MySql {
         let children = all.iter().filter(|key| key[0] == parent).map(|key| &key[1]).collect_vec();
         let seen =
             self.foreign_keys(db, name).await?.into_iter().filter(|key| key.parent() == name).collect_vec();
-        let is_seen = |child: &str| {
-            seen.iter().any(|key| format!("{}/{}", key.child().schema, key.child().name) == child)
-        };
         if children.len() <= seen.len() {
             return Ok(None);
         }
-        // A grant on some columns shows some of a table's keys.
-        let is_any_hidden = children.iter().any(|child| !is_seen(child));
-        let hidden = children.iter().filter(|child| !is_any_hidden || !is_seen(child)).unique();
-        let hidden = hidden.filter_map(|child| child.split_once('/')).collect_vec();
+        let mut hidden = Vec::new();
+        for (schema, table) in
+            children.iter().unique().filter_map(|child| child.split_once('/')).collect_vec()
+        {
+            hidden
+                .push(TableName::new(self.plain_name(db, schema).await?, self.plain_name(db, table).await?));
+        }
+        // A grant on some columns shows some of a table's keys, and then any of the tables may be the one.
+        let is_unseen = |child: &TableName| seen.iter().all(|key| key.child() != child);
+        if hidden.iter().any(is_unseen) {
+            hidden.retain(is_unseen);
+        }
         let (mut tables, mut grants) = (Vec::new(), Vec::new());
-        for (schema, table) in hidden {
-            tables.push(format!("{schema}.{table}"));
-            grants.push(self.grant(db, "SELECT, DELETE, TRIGGER", &TableName::new(schema, table)).await?);
+        for child in &hidden {
+            tables.push(format!("{}.{}", child.schema, child.name));
+            grants.push(self.grant(db, "SELECT, DELETE, TRIGGER", child).await?);
         }
         Ok(Some(format!(
             "this account cannot see the foreign keys from {}; {}",
