@@ -73,7 +73,7 @@ impl Selection {
             matches,
             filter: filters,
             age,
-            run_month: as_of.to_zoned(TimeZone::UTC).date().into(),
+            run_month: as_of.to_zoned_datetime(TimeZone::UTC).date().into(),
         })
     }
 
@@ -106,9 +106,9 @@ impl Cutoff {
                 .because(format!("age_column `{}` is of type {}{how}", column.name, column.sql_type))
         };
         let instant = age.cutoff(as_of)?;
-        let local = instant.to_zoned(age.zone.clone()).datetime();
+        let local = instant.to_zoned_datetime(age.zone.clone()).datetime();
         let clock = |time: jiff::civil::DateTime| time.strftime("%Y-%m-%d %H:%M:%S%.f").to_string();
-        let utc = clock(instant.to_zoned(TimeZone::UTC).datetime());
+        let utc = clock(instant.to_zoned_datetime(TimeZone::UTC).datetime());
         let wall_clock = format!("the column has no time zone, and is taken to be in {}", age.zone_name());
         let number = |unit| match unit {
             AgeUnit::Seconds => {

@@ -160,7 +160,9 @@ impl Age {
         let as_of = Timestamp::from_second(as_of.as_second())?;
         Ok(match self.limit {
             AgeLimit::Before(instant) => instant,
-            AgeLimit::OlderThan(span) => as_of.to_zoned(self.zone.clone()).checked_sub(span)?.timestamp(),
+            AgeLimit::OlderThan(span) => {
+                as_of.to_zoned_datetime(self.zone.clone()).checked_sub(span)?.timestamp()
+            }
         })
     }
 

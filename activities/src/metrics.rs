@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-/// Prometheus keeps the label `job` for itself. Names of jobs and steps need no escaping.
+/// Prometheus keeps the label `job` for itself.
 const JOB: &str = "drumlin_job";
 
 type By<M> = Family<Vec<(&'static str, String)>, M>;

@@ -138,8 +138,8 @@ impl Filling<'_> {
             );
         }
         if let (Fill::Set(expressions), Engine::Mysql) = (&self.backfill.fill, db.dialect.engine()) {
-            for ((earlier, _), (later, _)) in
-                expressions.iter().tuple_combinations().filter(|((earlier, _), (_, sql))| names(sql, earlier))
+            for [(earlier, _), (later, _)] in
+                expressions.iter().array_combinations().filter(|[(earlier, _), (_, sql)]| names(sql, earlier))
             {
                 findings.refusals.push(format!(
                     "MySQL would compute {later} from the new {earlier}, not the old; fill them in two jobs"

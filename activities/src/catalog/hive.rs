@@ -150,7 +150,7 @@ impl Dialect for Athena {
             format!("`{}` {kind}", name.to_lowercase().replace('`', "``"))
         });
         let location = table.location.replace('\\', "\\\\").replace('\'', "\\'");
-        let this_year = Timestamp::now().to_zoned(TimeZone::UTC).year();
+        let this_year = Timestamp::now().to_zoned_datetime(TimeZone::UTC).year();
         let first = table.years().fold(FIRST_PROJECTED_YEAR, i16::min);
         let last = table.years().fold(this_year + PROJECTED_YEARS_AHEAD, i16::max);
         let projections = [(YEAR, first, last, 4), (MONTH, 1, 12, 2)].map(|(column, first, last, digits)| {

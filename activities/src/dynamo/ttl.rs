@@ -36,7 +36,7 @@ fn expiry(session: &Session<'_>, item: &Item) -> Option<i64> {
         session
             .selection
             .time_of(item)?
-            .to_zoned(age.zone.clone())
+            .to_zoned_datetime(age.zone.clone())
             .checked_add(period)
             .ok()?
             .timestamp()

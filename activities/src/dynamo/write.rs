@@ -167,7 +167,7 @@ impl Session<'_> {
         if self.failure.get().is_some() {
             return Err(Stopped.into());
         }
-        if self.rows_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err() {
+        if self.rows_left.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err() {
             return Err(self.stop_at_cap());
         }
         let (began, stayed) = (Instant::now(), change.await?);

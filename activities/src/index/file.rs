@@ -123,7 +123,8 @@ impl IndexFile {
         if (self.least..=self.most).contains(&term) {
             let places = vec![self.file.path.clone().into()];
             let remote = RemoteFile::open(&archive.store, places, &self.file).await?;
-            remote.read(Part::Rows(0, vec![term - term.rem_euclid(BLOCK)..=term]), keep).await?;
+            let block_to_term = term - term.rem_euclid(BLOCK)..=term;
+            remote.read(Part::Rows(0, vec![block_to_term]), keep).await?;
         }
         Ok(found)
     }

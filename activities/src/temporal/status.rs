@@ -74,8 +74,12 @@ impl Status {
             .chain([&progress.note])
             .filter(|note| is_open && !note.is_empty());
         let delay = retries.chain(notes.cloned()).next();
-        let started =
-            progress.as_of.parse::<Timestamp>().ok().map(SystemTime::from).or(description.start_time());
+        let started = progress
+            .as_of
+            .parse::<Timestamp>()
+            .and_then(SystemTime::try_from)
+            .ok()
+            .or(description.start_time());
         let ended = description.close_time().filter(|_| !is_open).unwrap_or_else(SystemTime::now);
         Ok(Status {
             in_flight: pulses.iter().map(|pulse| pulse.moved).sum(),

@@ -52,7 +52,7 @@ pub fn unspell(column: &Column, text: &str) -> Option<Vec<u8>> {
         Days => (since_2000(MICROS_A_DAY, i32::MAX.into())? as i32).to_be_bytes().into(),
         Micros => since_2000(1, i64::MAX)?.to_be_bytes().into(),
         SqliteInteger | SqliteReal | SqliteNumeric | SqliteText | SqliteBlob => {
-            let quoted = text.strip_prefix('\'').and_then(|text| text.strip_suffix('\''));
+            let quoted = text.strip_circumfix('\'', '\'');
             quoted.map(|quoted| Dynamic::Text(quoted.as_bytes())).or_else(|| Dynamic::number(text))?.to_cell()
         }
     })

@@ -32,7 +32,7 @@ fn delete_old_uploads(expired: &Expired) -> io::Result<u64> {
     let mut deleted = 0;
     for upload in fs::read_dir("uploads")? {
         let upload = upload?;
-        if deleted < expired.limit && upload.metadata()?.modified()? < SystemTime::from(expired.before) {
+        if deleted < expired.limit && upload.metadata()?.modified()? < SystemTime::try_from(expired.before)? {
             fs::remove_file(upload.path())?;
             deleted += 1;
         }

@@ -25,7 +25,10 @@ fn an_outage_costs_no_row(calls_before: usize) -> Result<()> {
 
     assert_eq!(probes.iter().map(|probe| &probe.keys).collect::<HashSet<_>>().len(), probes.len());
     let latency = bank.api.change(|api| api.latency);
-    assert!(probes.windows(2).all(|pair| pair[1].at - pair[0].at >= latency), "probes overlap: {probes:?}");
+    assert!(
+        probes.array_windows().all(|[earlier, later]| later.at - earlier.at >= latency),
+        "probes overlap: {probes:?}"
+    );
     assert_eq!(run.wait()?.report()?.rows, 600);
     bank.check_filled_except(&[])
 }

@@ -13,7 +13,7 @@ pub fn columns(
     numbers: &[usize],
 ) -> fmt::Result {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).add_rows(rows);
+    table.load_style(presets::NOTHING).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((2, 0)).set_cell_alignment(if numbers.contains(&index) {
             CellAlignment::Right

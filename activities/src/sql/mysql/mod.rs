@@ -56,7 +56,7 @@ fn has_members(column: &Column) -> bool {
 
 /// Such an ENUM prints its empty member and its invalid value alike, so the latter travels as [`NOT_UNICODE`].
 fn has_empty_member(column: &Column) -> bool {
-    let members = column.sql_type.strip_prefix("enum(").and_then(|rest| rest.strip_suffix(')'));
+    let members = column.sql_type.strip_circumfix("enum(", ')');
     members.is_some_and(|members| members.split(',').contains(&"''"))
 }
 

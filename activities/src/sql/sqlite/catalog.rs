@@ -54,7 +54,7 @@ fn fires_on(sql: &str, event: &str) -> bool {
     let sql = sql.to_uppercase();
     let words =
         sql.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty());
-    words.tuple_windows().any(|(word, next)| word == event && !["FROM", "INTO", "OR"].contains(&next))
+    words.array_windows().any(|[word, next]| word == event && !["FROM", "INTO", "OR"].contains(&next))
 }
 
 #[async_trait]

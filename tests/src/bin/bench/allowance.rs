@@ -92,8 +92,8 @@ impl Log {
             self.between(killed, ended).iter().filter(|call| answered.contains(&call.keys)).count();
         let silences = self
             .between(recovered.unwrap_or(up).min(killed), killed)
-            .windows(2)
-            .map(|pair| pair[1].at - pair[0].at);
+            .array_windows()
+            .map(|[earlier, later]| later.at - earlier.at);
         let figures = [
             ("Rows filled", filled.to_string()),
             ("Allowance used while up, until the kill", share(&[(began, down), (up, killed)])),
