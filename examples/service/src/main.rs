@@ -1,7 +1,7 @@
 //! A worker with one workflow of its own, and the jobs of `drumlin.toml` beside it.
 
+use std::fs;
 use std::time::SystemTime;
-use std::{fs, io};
 
 use anyhow::{Result, anyhow};
 use drumlin::{CallError, Drumlin, Expired, Run, RunWorkflow, workflow_id};
@@ -28,11 +28,12 @@ impl FinishImport {
     }
 }
 
-fn delete_old_uploads(expired: &Expired) -> io::Result<u64> {
+fn delete_old_uploads(expired: &Expired) -> Result<u64> {
+    let before = SystemTime::try_from(expired.before)?;
     let mut deleted = 0;
     for upload in fs::read_dir("uploads")? {
         let upload = upload?;
-        if deleted < expired.limit && upload.metadata()?.modified()? < SystemTime::try_from(expired.before)? {
+        if deleted < expired.limit && upload.metadata()?.modified()? < before {
             fs::remove_file(upload.path())?;
             deleted += 1;
         }
