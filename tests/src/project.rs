@@ -237,9 +237,9 @@ impl Drop for Project {
     }
 }
 
-/// Cargo puts binaries side by side, and tests in `deps` below them.
+/// Cargo puts binaries side by side, and tests somewhere below them.
 fn binary() -> PathBuf {
     let this = std::env::current_exe().expect("the program has a path");
-    let folder = this.ancestors().skip(1).find(|folder| !folder.ends_with("deps"));
-    folder.expect("the program is in a folder").join("drumlin")
+    let mut candidates = this.ancestors().map(|folder| folder.join("drumlin"));
+    candidates.find(|path| path.is_file()).expect("`cargo build` makes drumlin")
 }
