@@ -1,8 +1,11 @@
 //! The Temporal server that commands start and stop by themselves.
 
-use anyhow::Result;
+use std::net::{Ipv4Addr, TcpListener};
+
+use anyhow::{Context, Result};
 use drumlin_tests::fixtures::{CUTOFF, shop};
-use drumlin_tests::{Engine, Project, Servers, State, StoreKind};
+use drumlin_tests::{Engine, Project, Servers, State, StoreKind, wait_for};
+use nix::sys::signal::Signal;
 
 #[test]
 fn demo_needs_nothing_set_up() -> Result<()> {
@@ -56,5 +59,39 @@ fn a_server_left_by_a_killed_run_is_taken_over() -> Result<()> {
     oracle.check_report(&project.run().report()?)?;
 
     project.wait_for_embedded_server_to_end()?;
+    oracle.check_archived(&project)
+}
+
+#[test]
+fn servers_of_several_homes_start_together() -> Result<()> {
+    let databases = (0..4).map(|_| shop::database(Engine::Sqlite)).collect::<Result<Vec<_>>>()?;
+    let project = |database| Ok(shop::project(database, StoreKind::Folder)?.with_embedded_temporal());
+    let projects = databases.iter().map(project).collect::<Result<Vec<_>>>()?;
+
+    for run in projects.iter().map(|project| project.run().spawn()).collect::<Result<Vec<_>>>()? {
+        assert_eq!(run.wait()?.report()?.state, State::Done);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_server_that_dies_comes_back_although_its_ui_port_is_taken() -> Result<()> {
+    let database = shop::database(Engine::Sqlite)?;
+    let oracle = shop::oracle(&database, CUTOFF)?;
+    let project = shop::project(&database, StoreKind::Folder)?.with_embedded_temporal();
+    let gate = project.gate("verify.done");
+    let mut run = gate.hold(project.run().plain())?;
+    run.wait_to_say("http://127.0.0.1:")?;
+    let said = run.stderr()?;
+    let (_, address) = said.split_once("http://127.0.0.1:").context("no address")?;
+    let ui_port: u16 = address.chars().take_while(char::is_ascii_digit).collect::<String>().parse()?;
+
+    run.signal(Signal::SIGSTOP)?;
+    project.kill_embedded_server()?;
+    let _taken = wait_for("the UI's port", || Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, ui_port)).ok()))?;
+    run.signal(Signal::SIGCONT)?;
+    gate.open()?;
+
+    run.wait()?.exits(0)?;
     oracle.check_archived(&project)
 }

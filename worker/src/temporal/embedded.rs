@@ -23,7 +23,6 @@ use serde::{Deserialize, Serialize};
 use super::EMBEDDED_START;
 use super::install::temporal_binary;
 
-const USUAL_UI_PORT: u16 = 8233;
 const START_TRIES: usize = 3;
 const SETTINGS: [&str; 3] = [
     // Hands a finished step's successor over in 16 ms, not 97.
@@ -146,24 +145,24 @@ impl Folder {
         format!("the Temporal server did not start; see {}", self.0.join("server.log").display())
     }
 
-    /// On the same ports, where this command's client will look for it.
+    /// On the same port, where this command's client will look for it. Only the UI may move.
     fn revive(&self, server: Server) -> Result<()> {
         let _turn = self.turn()?;
         if self.running()?.is_none() {
-            self.start(&temporal_binary(&self.0)?, server.port, server.ui_port)?;
+            self.start(&temporal_binary(&self.0)?, server.port, free_port(server.ui_port)?)?;
         }
         Ok(())
     }
 
     /// Prefers the last server's ports, which other commands may still be using.
-    /// Another program can take a port between the look and the start.
+    /// Another program can take a port between the look and the start, so none is fixed for all homes.
     fn start_anywhere(&self) -> Result<Server> {
         let binary = temporal_binary(&self.0)?;
         let last = fs::read(self.0.join("server.json"))
             .ok()
             .and_then(|bytes| serde_json::from_slice::<Server>(&bytes).ok());
-        let mut started =
-            self.start(&binary, free_port(last.map_or(0, |last| last.port))?, free_port(USUAL_UI_PORT)?);
+        let (port, ui_port) = last.map_or((0, 0), |last| (last.port, last.ui_port));
+        let mut started = self.start(&binary, free_port(port)?, free_port(ui_port)?);
         for _ in 1..START_TRIES {
             started = started.or_else(|_| self.start(&binary, free_port(0)?, free_port(0)?));
         }
